@@ -25,6 +25,7 @@ Row = dict[str, Any]
 PACKAGES = ("airfed", "flwr", "ray", "torch", "timm", "numpy")
 COLUMNS = {
     "devices": ("devices", "{:,}"),
+    "repeat": ("repeat", "{}"),
     "rounds": ("rounds", "{}"),
     "name": ("", "{}"),
     "seconds_per_round": ("s a round", "{:.3f}"),

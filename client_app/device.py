@@ -1,7 +1,7 @@
 """A device's round: train the shared model, precode the update, train what is personal."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
@@ -12,7 +12,6 @@ import torch
 from channel.geometry import Reals
 from channel.power import PowerRule, Precoder
 from channel.superposition import broadcast
-from client_app.gradients import ExtraLoss, info_nce_term, moon_term
 from client_app.optimizers import Optimizer, learning_rate
 from client_app.state import DeviceState
 from client_app.training import Learner, descend, random_batches
@@ -24,6 +23,7 @@ from experiment.shard import Shard
 from experiment.storage import Arrays
 from experiment.streams import stream
 from models.replica import DTYPES
+from models.task import References
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ def _train_shared(devices: list[Device], received: list[Arrays]) -> list[Contrib
             bench.global_model(shared, device.state),
             Optimizer(settings.local, bench.replica, device.state.optimizer),
             _batches(device, "shared"),
-            _moon(device, shared) if settings.loss.extra == "moon" else _info_nce(bench),
+            _moon(device, shared) if settings.loss.extra == "moon" else None,
         )
         for index, (device, shared) in enumerate(zip(devices, received, strict=True))
     }
@@ -167,7 +167,6 @@ def _train_own_models(devices: list[Device], received: list[Arrays]) -> list[lis
             bench.personal_model(shared, device.state),
             Optimizer(settings.local, bench.replica, device.state.personal_optimizer),
             _batches(device, "personal"),
-            _info_nce(bench),
             anchor=bench.to_tensor(shared["parameters"]) if settings.federated else None,
         )
         for device, shared in zip(devices, received, strict=True)
@@ -185,14 +184,16 @@ def _batches(device: Device, part: str) -> Iterator[Any]:
     return random_batches(device.bench.task, device.shard, device.id, rng)
 
 
-def _info_nce(bench: Workbench) -> ExtraLoss | None:
-    return info_nce_term(bench.task) if bench.settings.loss.extra == "infonce" else None
-
-
-def _moon(device: Device, shared: Arrays) -> ExtraLoss:
+def _moon(device: Device, shared: Arrays) -> Callable[[Any], References]:
     """The frozen pair holds one device's models, so MOON's cohorts have one device."""
     bench, state = device.bench, device.state
     global_model, previous_model = bench.frozen_pair
     global_model.write("whole", bench.global_model(shared, state))
     previous_model.write("whole", bench.global_model(state.local or shared, state))
-    return moon_term(bench.task, global_model, previous_model)
+
+    def references(batch: Any) -> References:
+        with torch.no_grad(), bench.hardware.autocast():
+            of_global = bench.task.features(global_model.model.eval(), batch)
+            return of_global, bench.task.features(previous_model.model.eval(), batch)
+
+    return references

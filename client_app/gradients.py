@@ -1,6 +1,5 @@
 """Losses and gradients for a stack of models: through autograd one by one, or all in one pass."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,57 +7,28 @@ from torch import Tensor
 
 from client_app.workbench import Workbench
 from models.batched_cnn import cnn_gradients
-from models.losses import info_nce, moon
-from models.replica import Replica
-from models.task import Outcome, Task
-
-ExtraLoss = Callable[[Any, Outcome], Tensor]
-"""A further term of the loss, from the batch and the forward pass."""
+from models.task import References
 
 Stack = dict[str, Tensor]
 """A replica's flat vectors, with a row for each model."""
 
 
 def gradients(
-    bench: Workbench, models: Stack, batches: list[Any], extra_losses: list[ExtraLoss | None]
+    bench: Workbench, models: Stack, batches: list[Any], references: list[References]
 ) -> tuple[list[float], Tensor]:
     """Return each model's task loss and its gradient, and advance its buffers in place."""
     if bench.batched:
         return _in_one_pass(bench, models, batches)
     replica, losses, rows = bench.replica, [], []
-    for row, (batch, extra_loss) in enumerate(zip(batches, extra_losses, strict=True)):
+    for row, step in enumerate(zip(batches, references, strict=True)):
         for kind, vector in replica.vectors.items():
             vector.copy_(models[kind][row])
-        with bench.hardware.autocast():
-            outcome = bench.task.forward(replica.model.train(), batch)
-            loss = outcome.loss + extra_loss(batch, outcome) if extra_loss else outcome.loss
-        losses.append(outcome.loss.item())
-        rows.append(replica.gradient(loss))
+        loss, gradient = bench.differentiate(*step)
+        losses.append(loss.item())
+        rows.append(gradient)
         for kind in ("statistics", "counters"):
             models[kind][row] = replica.vectors[kind]
     return losses, torch.stack(rows)
-
-
-def info_nce_term(task: Task[Any, Any]) -> ExtraLoss:
-    loss = task.settings.loss
-
-    def term(batch: Any, outcome: Outcome) -> Tensor:
-        assert outcome.noisy_features is not None
-        return loss.weight * info_nce(outcome.features, outcome.noisy_features, loss.temperature)
-
-    return term
-
-
-def moon_term(task: Task[Any, Any], global_model: Replica, previous_model: Replica) -> ExtraLoss:
-    loss = task.settings.loss
-
-    def term(batch: Any, outcome: Outcome) -> Tensor:
-        with torch.no_grad():
-            of_global = task.features(global_model.model.eval(), batch)
-            of_previous = task.features(previous_model.model.eval(), batch)
-        return loss.weight * moon(outcome.features, of_global, of_previous, loss.temperature)
-
-    return term
 
 
 def _in_one_pass(bench: Workbench, models: Stack, batches: list[Any]) -> tuple[list[float], Tensor]:

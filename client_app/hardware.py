@@ -9,7 +9,7 @@ import torch
 from experiment.errors import SettingsError
 from experiment.settings import Settings
 
-STEPS_WORTH_COMPILING = 4000  # the first run on a machine compiles for a minute or two
+STEPS_WORTH_COMPILING = 4000  # the first run on a machine compiles for some minutes
 
 
 @dataclass(frozen=True)

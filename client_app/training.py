@@ -1,20 +1,20 @@
 """The one local training loop. It takes several devices' steps together, each in a row."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from client_app.gradients import ExtraLoss, gradients
+from client_app.gradients import gradients
 from client_app.optimizers import Optimizer
 from client_app.workbench import Workbench
 from experiment.errors import DivergedError
 from experiment.shard import Shard
 from experiment.storage import Arrays
-from models.task import Task
+from models.task import References, Task
 
 DIVERGED_LOSS = 1e6  # clipping can keep a hopeless run finite
 
@@ -27,7 +27,8 @@ class Learner:
     """Whole, as flat vectors. `descend` replaces it."""
     optimizer: Optimizer
     batches: Iterator[Any]
-    extra_loss: ExtraLoss | None
+    references: Callable[[Any], References] | None = None
+    """Of a batch. With them, the loss gains MOON's term."""
     anchor: Tensor | None = None
     """With one, the gradient gains Ditto's pull λ(v − w), eq. 13."""
 
@@ -47,7 +48,11 @@ def descend(
     }
     for _ in range(steps):
         batches = [next(learner.batches) for learner in learners]
-        losses, slopes = gradients(bench, models, batches, [each.extra_loss for each in learners])
+        references = [
+            learner.references(batch) if learner.references else ()
+            for learner, batch in zip(learners, batches, strict=True)
+        ]
+        losses, slopes = gradients(bench, models, batches, references)
         rows = zip(learners, losses, slopes, models["parameters"], strict=True)
         for learner, loss, gradient, parameters in rows:
             norm = gradient.norm().item()

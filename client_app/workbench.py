@@ -1,6 +1,7 @@
 """The networks into which a node loads each of its devices in turn."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -12,12 +13,13 @@ from torch import Tensor
 from client_app.hardware import Hardware
 from client_app.state import DeviceState
 from experiment.inputs import Inputs
+from experiment.notation import is_reference
 from experiment.settings import Settings
 from experiment.storage import Arrays
 from models.batched_cnn import suits
 from models.catalog import make_task
-from models.network import Network
 from models.replica import Replica
+from models.task import References
 
 # Values in a cohort's batches. A CPU wants its cache to hold the work; a GPU wants to be kept busy.
 COHORT_VALUES = {"cpu": 16 * 32 * 28 * 28, "cuda": 256 * 32 * 28 * 28}
@@ -34,8 +36,6 @@ class Workbench:
         self.settings = settings
         self.task = make_task(settings, inputs, self.hardware.accelerator)
         self.replica = self._new_replica()
-        if self.hardware.compiles and isinstance(self.replica.model, Network):
-            self.replica.model.compile_training()
         self.has_own_model = settings.personal.mode in ("model", "all")
         self.batched = _can_batch(settings, inputs)
         self.cohort_size = _cohort_size(settings, inputs, self.hardware) if self.batched else 1
@@ -47,6 +47,16 @@ class Workbench:
     def frozen_pair(self) -> tuple[Replica, Replica]:
         """For the two models that MOON compares with."""
         return self._new_replica(), self._new_replica()
+
+    @cached_property
+    def differentiate(self) -> Callable[[Any, References], tuple[Tensor, Tensor]]:
+        """Gives a batch's task loss, and the objective's gradient, at the replica's weights."""
+        own_codec = self.settings.task == "transmission" and not is_reference(self.settings.model)
+        if not (self.hardware.compiles and own_codec):
+            return self._differentiate
+        from client_app.compiling import CompiledPass  # its imports take seconds
+
+        return CompiledPass(self._differentiate, self.replica)
 
     def global_model(self, shared: Arrays, state: DeviceState) -> Arrays:
         """A shared part, completed by the device's personal layers if it has any."""
@@ -63,6 +73,12 @@ class Workbench:
 
     def to_tensor(self, array: NDArray[Any]) -> Tensor:
         return torch.from_numpy(array).to(self.task.accelerator)
+
+    def _differentiate(self, batch: Any, references: References) -> tuple[Tensor, Tensor]:
+        with self.hardware.autocast():
+            outcome = self.task.forward(self.replica.model.train(), batch)
+            objective = self.task.objective(outcome, references)
+        return outcome.loss.detach(), self.replica.gradient(objective)
 
     def _new_replica(self) -> Replica:
         return Replica(self.task.initial_model(), self.settings.personal)

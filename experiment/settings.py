@@ -261,7 +261,7 @@ class Compute(Section):
     """Of the products in training. `auto` is bfloat16 where the hardware has it. Weights,
     updates and scores are never less than float32."""
     compile: bool | Literal["auto"] = "auto"
-    """Train the Swin codecs through `torch.compile`. `auto` does in long simulations on a CPU
+    """Train the built-in codecs through `torch.compile`. `auto` does in long simulations on a CPU
     that has g++."""
     batched: bool = True
     """Train several devices' copies of `cnn` in one pass. False: one by one, through autograd."""

@@ -1,13 +1,10 @@
 """What every network declares about itself."""
 
-from collections.abc import Callable
-from typing import ClassVar, TypeVar, cast
+from typing import ClassVar, TypeVar
 
-import torch
 from torch import nn
 
 Layer = TypeVar("Layer", bound=nn.Module)
-Function = TypeVar("Function", bound=Callable[..., object])
 
 
 class Network(nn.Module):
@@ -15,17 +12,6 @@ class Network(nn.Module):
     """What `personal.mode = "layers"` keeps on the device unless `personal.layers` says."""
     hidden_layers: ClassVar[tuple[str, ...]] = ()
     """The modules whose weight matrices Muon trains."""
-
-    def compile_training(self) -> None:
-        """Send through `torch.compile` whatever gains by it. Training batches have one shape."""
-
-
-def compiled(function: Function) -> Function:
-    """Compile for fixed shapes, with fused multiply-adds. PyTorch caches the result on disk."""
-    options = {"cpp.enable_floating_point_contract_flag": "fast"}
-    # A sweep's worker meets many shapes, and past this limit PyTorch would quietly stop compiling.
-    torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit
-    return cast(Function, torch.compile(function, dynamic=False, options=dict(options)))
 
 
 def declared(model: nn.Module, attribute: str) -> tuple[str, ...]:

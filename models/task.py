@@ -15,9 +15,12 @@ from experiment.settings import Settings
 from experiment.shard import Indices, Shard
 from experiment.storage import Arrays
 from experiment.streams import stream
+from models.losses import info_nce, moon
 
 Model = TypeVar("Model", bound=nn.Module)
 Batch = TypeVar("Batch")
+References = tuple[Tensor, Tensor] | tuple[()]
+"""For MOON: the features of a batch under the global and the previous local model."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,18 @@ class Task(ABC, Generic[Model, Batch]):
 
     @abstractmethod
     def forward(self, model: Model, batch: Batch) -> Outcome: ...
+
+    def objective(self, outcome: Outcome, references: References) -> Tensor:
+        """What training minimises: the task's loss and any contrastive term."""
+        loss = self.settings.loss
+        if loss.extra == "infonce":
+            assert outcome.noisy_features is not None
+            term = info_nce(outcome.features, outcome.noisy_features, loss.temperature)
+        elif references:
+            term = moon(outcome.features, *references, loss.temperature)
+        else:
+            return outcome.loss
+        return outcome.loss + loss.weight * term
 
     @abstractmethod
     def features(self, model: Model, batch: Batch) -> Tensor:

@@ -1,25 +1,30 @@
 """The fast paths against plain PyTorch."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
+from timm.models.swin_transformer import SwinTransformerBlock
 from torch.nn import functional
 
 from airfed.engines.local import LocalGrid
-from client_app import hardware, state
+from client_app import compiling, hardware, state
 from client_app.hardware import Hardware
 from experiment.config import make_settings, parse_assignments
 from experiment.errors import SettingsError
 from models.batched_cnn import cnn_gradients
 from models.classifiers import PaperCNN
-from models.codecs import batch_last
 from models.codecs.adjscc import LearnedSlope
+from models.codecs.batch_last import BatchLastStage
+from models.codecs.swin import SwinBlock
 from tests.support import preset, run, state_packs
 from tests.test_training import batches_of, make_device
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
 PLAIN = {"compute.precision": "float32", "compute.batched": False}
+FADING = {"link.fading": "rayleigh", "link.equalizer": "mmse"}
 
 
 def three_cnns(shape, batch):
@@ -101,20 +106,60 @@ def test_a_devices_cohort_and_pack_do_not_show_in_its_result(precision, tmp_path
     assert state_packs(together.layout).rounds() == [4, 3, 2]
 
 
-@pytest.mark.parametrize("name", ["pfl-dpjscca", "witt-fedavg"])
-def test_batch_last_stages_give_timms_gradient(name, tiny, monkeypatch):
-    """Without the compiler, which takes minutes. `benchmarks.codec` runs it."""
-    monkeypatch.setattr(batch_last, "compiled", lambda function: function)
-    device = make_device(preset(name) | tiny | {"data.crop": 32})
-    task, replica = device.bench.task, device.bench.replica
-    replica.parameters.add_(0.05 * torch.randn(len(replica.parameters)))  # blocks start silent
-    (batch,), names = batches_of(device, "shared", 1), list(replica.model.state_dict())
-    expected = replica.gradient(task.forward(replica.model, batch).loss)
-    replica.model.compile_training()
-    assert isinstance(replica.model.decoder[1], batch_last.CompiledStage)
-    assert list(replica.model.state_dict()) == names
-    gradient = replica.gradient(task.forward(replica.model, batch).loss)
-    assert 0 < (gradient - expected).norm() < 1e-4 * expected.norm()
+def assert_same_passes(ours, plain, device):
+    """Weights, images, link and MOON's references all change after the first pass is recorded."""
+    torch.manual_seed(0)
+    for batch in batches_of(device, "shared", 2):
+        weights = device.bench.replica.parameters
+        weights.add_(0.05 * torch.randn(len(weights)))  # blocks start silent
+        plain.replica.parameters.copy_(weights)
+        latent = plain.task.features(plain.replica.model, batch)
+        moon = plain.settings.loss.extra == "moon"
+        references = (torch.randn(latent.shape), torch.randn(latent.shape)) if moon else ()
+        loss, gradient = ours(batch, references)
+        expected_loss, expected = plain.differentiate(batch, references)
+        torch.testing.assert_close(loss, expected_loss)
+        assert (gradient - expected).norm() < 1e-4 * expected.norm()
+
+
+@pytest.mark.parametrize("name", ["pfl-dpjscca", "witt-fedavg", "adjscc-moon"])
+def test_a_recorded_pass_is_autograds_on_the_plain_network(name, tiny, monkeypatch):
+    """Without the compiler, which takes minutes on these. `benchmarks.codec` runs it."""
+    monkeypatch.setattr(compiling, "optimize", lambda recording: recording)
+    values = preset(name) | tiny | FADING | {"data.crop": 32, "loss.weight": 0.1}
+    device, plain = make_device(values | {"compute.compile": True}), make_device(values).bench
+    assert isinstance(device.bench.differentiate, compiling.CompiledPass)
+    assert_same_passes(device.bench.differentiate, plain, device)
+    model = device.bench.replica.model
+    assert list(model.state_dict()) == list(plain.replica.model.state_dict())
+    assert name == "adjscc-moon" or isinstance(model.decoder[1], BatchLastStage)
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="the compiler needs g++")
+def test_the_compiler_keeps_a_small_codecs_gradient(tiny):
+    values = preset("pfl-dpjscca") | tiny | FADING | {"loss.weight": 0.1}
+    values["model"] = "examples.patch_codec:PatchCodec"
+    device, plain = make_device(values | {"compute.compile": True}), make_device(values).bench
+    bench = device.bench
+    assert not isinstance(bench.differentiate, compiling.CompiledPass)  # as it is a user's
+    assert_same_passes(compiling.CompiledPass(bench.differentiate, bench.replica), plain, device)
+
+
+def test_a_shifted_window_masks_as_timms_does_but_exactly():
+    torch.manual_seed(0)
+    shape = {"num_heads": 2, "window_size": 4, "shift_size": 2, "always_partition": True}
+    ours, timms = (
+        block(8, (4, 4), dynamic_mask=True, **shape) for block in (SwinBlock, SwinTransformerBlock)
+    )
+    ours.load_state_dict(timms.state_dict())
+    grid = torch.randn(2, 8, 12, 8, requires_grad=True)
+    torch.testing.assert_close(ours(grid), timms(grid))
+    torch.testing.assert_close(
+        *(torch.autograd.grad(block(grid).sin().sum(), grid) for block in (ours, timms))
+    )
+    masked = timms.get_attn_mask(grid) < 0
+    assert masked.any()
+    assert torch.equal(ours.get_attn_mask(grid).softmax(-1) == 0, masked)
 
 
 def test_the_learned_slope_is_prelu():

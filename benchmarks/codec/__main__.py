@@ -1,6 +1,8 @@
 """`pfl-dpjscca` on Ray, beside a plain loop and beside airfed, both eager and in float32.
 
-python -m benchmarks.codec NEW_FOLDER --train TRAIN.npz --test TEST.npz [--rounds 30]
+python -m benchmarks.codec NEW_FOLDER --train TRAIN.npz --test TEST.npz [--rounds 30] [--repeats 3]
+
+The contenders take turns, so that a slow spell of the machine shows as one odd repeat.
 """
 
 from pathlib import Path
@@ -35,30 +37,39 @@ def time_plain(out: Path, settings: list[str]) -> Row:
     return run.figures("psnr_db") | {"setup": f"eager, float32, {threads} thread(s)"}
 
 
+def time_contender(name: str, out: Path, settings: list[str]) -> Row:
+    own = CONTENDERS[name]
+    # `--set` may overrule how airfed computes, but never how its baselines do.
+    chosen = [*own, *settings] if name == "airfed" else [*settings, *own]
+    row = (time_plain if name == "plain" else time_airfed)(out, chosen)
+    computing = dict(text.split("=") for text in chosen if text.startswith("compute."))
+    return {"setup": " ".join(f"{key}={value}" for key, value in computing.items())} | row
+
+
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--train", type=absolute_path, required=True)
     parser.add_argument("--test", type=absolute_path, required=True)
     parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     arguments = parser.parse_args()
+    if arguments.repeats < 1:
+        parser.error("--repeats must be at least 1.")
     settings = [*arguments.assignments, *scored_once(arguments.rounds)]
     settings += [f"data.train={arguments.train}", f"data.test={arguments.test}"]
     settings.append("evaluate.against-snr=false")
     results = Results(arguments.folder)
-    rows = {}
-    for name in arguments.only:
-        own = CONTENDERS[name]
-        # `--set` may overrule how airfed computes, but never how its baselines do.
-        chosen = [*own, *settings] if name == "airfed" else [*settings, *own]
-        row = (time_plain if name == "plain" else time_airfed)(arguments.folder / name, chosen)
-        computing = dict(text.split("=") for text in chosen if text.startswith("compute."))
-        setup = " ".join(f"{key}={value}" for key, value in computing.items())
-        rows[name] = {"rounds": arguments.rounds, "setup": setup} | row
-    if "airfed" in rows:
-        for row in rows.values():
-            row["psnr_over_airfed_db"] = row["psnr_db"] - rows["airfed"]["psnr_db"]
-    results.add("codec", compare_with_airfed(rows))
+    for repeat in range(1, arguments.repeats + 1):
+        rows = {
+            name: {"repeat": repeat, "rounds": arguments.rounds}
+            | time_contender(name, arguments.folder / f"{name}-{repeat}", settings)
+            for name in arguments.only
+        }
+        if "airfed" in rows:
+            for row in rows.values():
+                row["psnr_over_airfed_db"] = row["psnr_db"] - rows["airfed"]["psnr_db"]
+        results.add("codec", compare_with_airfed(rows))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 timm keeps features last. With 16 features and windows of 16 positions, its attention is thousands
 of tiny matrix products between copies. Here each linear layer is one large product, and the rest is
-elementwise along a long axis, which `torch.compile` fuses and vectorises. Uncompiled, it is slower.
+elementwise along a long axis, which the compiler fuses and vectorises. Uncompiled, it is slower.
 """
 
 from typing import cast
@@ -12,15 +12,12 @@ from timm.models.swin_transformer import SwinTransformerBlock
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.network import compiled
 
-
-class CompiledStage(nn.Sequential):
+class BatchLastStage(nn.Sequential):
     """Trains by `run_stage`. Test pictures come in any size, and take timm's own path."""
 
     def __init__(self, *blocks: nn.Module) -> None:
         super().__init__(*blocks)
-        self._run = compiled(run_stage)
         self._masks: dict[torch.Size, list[Tensor]] = {}
 
     def forward(self, input: Tensor) -> Tensor:
@@ -28,7 +25,7 @@ class CompiledStage(nn.Sequential):
             return cast(Tensor, super().forward(input))  # type: ignore[no-untyped-call]
         if input.shape not in self._masks:
             self._masks[input.shape] = [window_mask(block, input) for block in self]
-        return self._run(self, input, self._masks[input.shape])
+        return run_stage(self, input, self._masks[input.shape])
 
 
 def run_stage(blocks: nn.Sequential, grid: Tensor, masks: list[Tensor]) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from timm.models.swin_transformer import SwinTransformerBlock
 from torch import Tensor, nn
 
-from models.codecs.batch_last import CompiledStage
+from models.codecs.batch_last import BatchLastStage
 from models.codecs.codec import Codec
 from models.network import orthogonal_linear, zeroed
 
@@ -28,15 +28,29 @@ class SwinCodec(Codec):
         self.encoder = nn.ModuleList([_stage(width, heads=2), _stage(deep, heads=2 * WIDENING)])
         self.decoder = nn.ModuleList([_stage(width, heads=2), _stage(deep, heads=2 * WIDENING)])
 
-    def compile_training(self) -> None:
+    def put_batch_last(self) -> None:
+        """Train in the layout that suits the compiler. Weights keep their names and meaning."""
         for side in (self.encoder, self.decoder):
             for index, stage in enumerate(side):
-                side[index] = CompiledStage(*stage.children())
+                side[index] = BatchLastStage(*stage.children())
 
     def synthesize(self, features: Tensor) -> Tensor:
         """Run the decoder's stages on features of the second stage's width."""
         features = split_patches(self.up[1](self.decoder[1](features)))
         return split_patches(self.up[0](self.decoder[0](features)))
+
+
+class SwinBlock(SwinTransformerBlock):
+    """Masks with −∞. timm's −100 leaves denormal weights, which halve some processors' speed."""
+
+    def get_attn_mask(
+        self,
+        x: Tensor | None = None,
+        device: torch.device | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> Tensor | None:
+        mask = super().get_attn_mask(x, device, dtype)
+        return mask if mask is None else mask.masked_fill(mask < 0, -torch.inf)
 
 
 def merge_patches(grid: Tensor) -> Tensor:
@@ -52,7 +66,7 @@ def split_patches(grid: Tensor) -> Tensor:
 
 def _stage(width: int, heads: int) -> nn.Sequential:
     blocks = [
-        SwinTransformerBlock(
+        SwinBlock(
             width,
             input_resolution=(WINDOW, WINDOW),
             num_heads=heads,
