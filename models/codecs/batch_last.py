@@ -5,7 +5,7 @@ of tiny matrix products between copies. Here each linear layer is one large prod
 elementwise along a long axis, which the compiler fuses and vectorises. Uncompiled, it is slower.
 """
 
-from typing import cast
+from typing import Any, cast
 
 import torch
 from timm.models.swin_transformer import SwinTransformerBlock
@@ -30,16 +30,17 @@ class BatchLastStage(nn.Sequential):
 
 def run_stage(blocks: nn.Sequential, grid: Tensor, masks: list[Tensor]) -> Tensor:
     """Equal to `blocks(grid)`, for a grid of shape (batch, height, width, features)."""
-    maps = grid.permute(3, 1, 2, 0).float()
+    maps = _stored(_stored(grid.float()).permute(3, 1, 2, 0))
     for block, mask in zip(blocks, masks, strict=True):
         assert isinstance(block, SwinTransformerBlock)
         side, shift = block.window_size[0], block.shift_size[0]
-        tokens = _to_windows(maps.roll((-shift, -shift), (1, 2)) if shift else maps, side)
+        maps = maps.roll((-shift, -shift), (1, 2)) if shift else maps
+        tokens = _stored(_to_windows(maps, side))
         tokens = tokens + _attend(block, _normalize(block.norm1, tokens), mask)
         hidden = functional.gelu(_linear(block.mlp.fc1, _normalize(block.norm2, tokens)))
-        maps = _from_windows(tokens + _linear(block.mlp.fc2, hidden), side, maps.shape)
+        maps = _from_windows(_stored(tokens + _linear(block.mlp.fc2, hidden)), side, maps.shape)
         maps = maps.roll((shift, shift), (1, 2)) if shift else maps
-    return maps.permute(3, 1, 2, 0).contiguous()
+    return _stored(_stored(maps).permute(3, 1, 2, 0))
 
 
 def window_mask(block: nn.Module, grid: Tensor) -> Tensor:
@@ -60,8 +61,9 @@ def _attend(block: SwinTransformerBlock, tokens: Tensor, mask: Tensor) -> Tensor
     query, key, value = torch.unflatten(
         _linear(attention.qkv, tokens), 0, (3, attention.num_heads, -1)
     )
-    scores = (query[:, :, :, None] * key[:, :, None]).sum(1) * attention.scale
-    weights = (scores + attention._get_rel_pos_bias()[0, ..., None] + mask).softmax(2)
+    scores = _stored((query[:, :, :, None] * key[:, :, None]).sum(1)) * attention.scale
+    bias = _stored(attention._get_rel_pos_bias()[0, ..., None])
+    weights = _stored((scores + bias + mask).softmax(2))
     return _linear(attention.proj, (weights[:, None] * value[:, :, None]).sum(3).flatten(0, 1))
 
 
@@ -73,8 +75,8 @@ def _linear(layer: nn.Module, tokens: Tensor) -> Tensor:
 
 def _normalize(layer: nn.Module, tokens: Tensor) -> Tensor:
     assert isinstance(layer, nn.LayerNorm)
-    centred = tokens - tokens.mean(0)
-    standard = centred * torch.rsqrt(centred.square().mean(0) + layer.eps)
+    centred = tokens - _stored(tokens.mean(0))
+    standard = centred * _stored(torch.rsqrt(_stored(centred.square().mean(0)) + layer.eps))
     return standard * layer.weight[:, None, None] + layer.bias[:, None, None]
 
 
@@ -89,3 +91,22 @@ def _from_windows(tokens: Tensor, side: int, shape: torch.Size) -> Tensor:
     features, height, width, batch = shape
     cells = tokens.reshape(features, side, side, height // side, width // side, batch)
     return cells.permute(0, 3, 1, 4, 2, 5).reshape(shape)
+
+
+def _stored(tensor: Tensor) -> Tensor:
+    """The identity, but the compiler writes the value and its gradient out, in contiguous order.
+
+    Left alone, it repeats divisions in the innermost loops and changes layout value by value.
+    """
+    return cast(Tensor, _Stored.apply(tensor))
+
+
+class _Stored(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor) -> Tensor:
+        tensor = tensor.contiguous()
+        return tensor.as_strided(tensor.shape, tensor.stride())  # this view needs real memory
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Tensor:
+        return _Stored.forward(ctx, *gradients)
