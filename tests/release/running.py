@@ -1,0 +1,38 @@
+"""Running the cases, in the same way for the release and for today's code."""
+
+import json
+
+from airfed import api
+from airfed.codec import TrainedCodec
+from airfed.engines.local import LocalGrid
+from airfed.sweep import plan_sweep, run_sweep
+from tests.release.cases import DEPLOYED, SWEEP, SWEPT
+from tests.release.extensions.data import unlabelled
+from tests.support import preset, run
+
+
+def run_case(case, out, resume=False):
+    api.run(case.preset, out, case.settings, resume=resume)
+
+
+def sweep(out):
+    plan = plan_sweep([SWEEP.preset], out, fixed=SWEEP.settings, over=SWEPT)
+    run_sweep(plan, engine="local", compare=False)
+
+
+def deploy(root, resume=False):
+    """A node for each device, with its state in a folder of its own."""
+    grid = LocalGrid(DEPLOYED.settings["devices"])
+    for config in grid.node_configs.values():
+        config["state-dir"] = str(root / f"node-{config['partition-id']}")
+    run(root / "server", preset(DEPLOYED.preset) | DEPLOYED.settings, grid, resume, simulated=False)
+
+
+def node_folders(root):
+    tag = json.loads((root / "server" / "run.json").read_bytes())["tag"]
+    return [root / f"node-{node}" / tag for node in range(DEPLOYED.settings["devices"])]
+
+
+def transmit(folder):
+    received = TrainedCodec(folder).transmit(unlabelled("test")[0], snr_db=5, seed=1)
+    return {"psnr_db": received.psnr_db, "ms_ssim": received.ms_ssim, "symbols": received.symbols}
