@@ -180,12 +180,18 @@ NPZ = "images.npz"
 """Beside the stored folders. A run names it from the working directory."""
 STORED_RUNS = {
     "ditto-over-the-air": classify(
-        "proar-pfed", HALF, {"devices": 2, "data.train": NPZ, "surface.kind": "central"}
+        "proar-pfed",
+        HALF,
+        {"devices": 2, "data.train": NPZ},
+        # Devices' step counts then differ, and decide whom the surface serves next.
+        {"surface.kind": "central", "uplink.receive-scale": 30},
     ),
     "gradnorm-with-adam": classify(
         "hota-fedgradnorm",
         HALF,
         LINEAR,
+        # So that the first losses, which the checkpoint holds, decide the weights' steps.
+        {"aggregation.gradnorm-exponent": 4, "aggregation.gradnorm-rate": 0.05, "seed": 3},
         {"aggregation.momentum": 0.5, "aggregation.strategy": by_module("strategy:Damped")},
         {"local.optimizer": "adam", "local.learning-rate": 0.01, "personal.learning-rate": 0.02},
     ),

@@ -59,7 +59,7 @@ def deviations(pinned, found, where=""):
             yield from deviations(*pair, f"{where}/{index}")
     else:
         if isinstance(pinned, float) and pinned and isinstance(found, int | float):
-            allowed = SIMILARITY_TOLERANCE if "/ms_ssim" in where else TOLERANCE * abs(pinned)
+            allowed = SIMILARITY_TOLERANCE if "ms_ssim" in where else TOLERANCE * abs(pinned)
             excess = abs(found - pinned) / allowed
         else:
             excess = 0 if found == pinned else np.inf
