@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from experiment.notation import check_reference, normalize_point, normalize_points, normalize_ratio
+from experiment.pixel_range import normalize_range
 
 MAX_DEVICES = 100_000
 MAX_ROUNDS = 100_000
@@ -49,6 +50,8 @@ class Data(Section):
     image_size: int = Field(default=0, ge=0, le=256)
     """Side in pixels to which a class folder's pictures are fitted. 0: their own size if they
     share one of at most 256, or else 32."""
+    pixel_range: Annotated[str, AfterValidator(normalize_range)] = "auto"
+    """The stored values of black and white, such as `0, 4095`. `auto`: from the set's range."""
     crop: int = Field(default=32, ge=16, le=1024, multiple_of=16)
     """Side in pixels of the codec's random training crops."""
 
