@@ -1,13 +1,25 @@
 """`airfed transmit`: from picture files to reconstructions, overwriting nothing of a user's."""
 
+import os
+from collections.abc import Callable
 from pathlib import Path
 
 from rich.console import Console
 
 from experiment.config import make_settings
 from experiment.errors import DataError, StorageError
-from experiment.pictures import check_header, encode_png, find_pictures, written_by_airfed
-from experiment.storage import user_path, write_atomically
+from experiment.layout import RunLayout
+from experiment.pictures import (
+    check_header,
+    encode_png,
+    find_pictures,
+    read_picture,
+    survey_pictures,
+    written_by_airfed,
+)
+from experiment.pixel_levels import Survey
+from experiment.pixel_scale import Scales, describe_scales, described_scales, scales_for_sending
+from experiment.storage import read_json, user_path, write_atomically
 
 
 def transmit_files(
@@ -22,20 +34,31 @@ def transmit_files(
     """A damaged picture is named at the end, and does not hold up the others."""
     make_settings({"link.snr-db": snr_db})
     targets, failures = _plan_targets(sources, user_path(out)), []
-    for source in list(targets):
-        try:
-            check_header(source)
-        except DataError as error:
-            failures.append(str(error))
-            del targets[source]
+    survey: Survey = {}
+
+    def keep_sound(check: Callable[[Path], object]) -> None:
+        for source in list(targets):
+            try:
+                check(source)
+            except DataError as error:
+                failures.append(str(error))
+                del targets[source]
+
+    keep_sound(check_header)
     if targets:
         from airfed.codec import TrainedCodec  # slow to import, so refusals come first
 
         codec = TrainedCodec(run_dir, device)
+        keep_sound(lambda source: survey_pictures([source], survey))
+        scales = _choose_scales(
+            survey, RunLayout(user_path(run_dir)), codec.settings.data.pixel_range
+        )
         console.print(f"Device {codec.device} at {snr_db:g} dB")
+        if phrases := describe_scales(survey, scales):
+            console.print(f"Reading {', '.join(phrases)}")
     for source, target in targets.items():
         try:
-            received = codec.transmit(source, snr_db, seed)
+            received = codec.transmit(read_picture(source, scales), snr_db, seed)
         except DataError as error:
             failures.append(str(error))
             continue
@@ -48,10 +71,22 @@ def transmit_files(
         raise DataError("\n".join(failures))
 
 
+def _choose_scales(survey: Survey, layout: RunLayout, pixel_range: str) -> Scales:
+    """The pictures are one set, and share the scale of the run's data where they fit it."""
+    recorded = read_json(layout.manifest)["data"] if layout.manifest.exists() else ""
+    try:
+        return scales_for_sending(survey, "the pictures", described_scales(recorded), pixel_range)
+    except DataError as error:
+        raise DataError(
+            f"{error} The setting is pixel-range under [data] in {layout.config}."
+        ) from None
+
+
 def _plan_targets(sources: list[Path], out: Path) -> dict[Path, Path]:
     pictures: list[Path] = []
     for source in map(user_path, sources):
-        if not (found := find_pictures(source, (out.resolve(),)) if source.is_dir() else [source]):
+        found = find_pictures(source, (out.resolve(),)) if os.path.isdir(source) else [source]
+        if not found:
             raise DataError(f"{source} holds no pictures.")
         pictures += found
     targets = {picture: out / f"{picture.stem}.png" for picture in pictures}
@@ -60,7 +95,7 @@ def _plan_targets(sources: list[Path], out: Path) -> dict[Path, Path]:
         # Some file systems ignore letter case.
         if (other := by_name.setdefault(target.name.casefold(), picture)) != picture:
             raise DataError(f"{other} and {picture} would both be written to {target}.")
-        if target.exists() and (
+        if os.path.exists(target) and (
             target.resolve() == picture.resolve() or not written_by_airfed(target)
         ):
             raise StorageError(f"{target} would be overwritten. Choose another --out.")

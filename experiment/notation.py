@@ -1,19 +1,16 @@
 """Settings that are written as text because a run config has no lists: points, ratios, code."""
 
-import csv
-import io
+import os
 import re
 from fractions import Fraction
-from pathlib import Path
 
+from experiment.positions import MAX_COORDINATE_METRES, MAX_POINTS, read_positions
+from experiment.positions import Point as Point
 from experiment.storage import user_path
-
-Point = tuple[float, float, float]
 
 # The codecs keep one latent position for 4×4 RGB pixels, and a symbol carries two reals.
 REALS_AT_RATIO_ONE = 2 * 4 * 4 * 3
-MAX_COORDINATE_METRES = 1e7
-MAX_POSITIONS_BYTES = 20_000_000
+PATH_LIKE = re.compile(r"^[^,]*[/\\]|\.[a-z]{2,5}$", re.IGNORECASE)
 REFERENCE = re.compile(r"(.+\.py|\w+(\.\w+)*):[^\W\d]\w*")
 
 
@@ -35,6 +32,8 @@ def parse_point(text: str) -> Point:
 
 def parse_points(text: str) -> list[Point]:
     """Read points that semicolons or line ends separate."""
+    if text.count(",") > 2 * MAX_POINTS:
+        raise ValueError(f"it has more points than the {MAX_POINTS:,} devices that there can be")
     return [parse_point(part) for part in text.replace("\n", ";").split(";") if part.strip()]
 
 
@@ -43,9 +42,9 @@ def normalize_point(text: str) -> str:
 
 
 def normalize_points(text: str) -> str:
-    """Spell a list of points out, reading it from a CSV file if `text` names one."""
-    if text.lower().endswith((".csv", ".tsv", ".txt")):
-        return "; ".join(map(_spell, _read_points(user_path(text))))
+    """Spell a list of points out, reading it from a file if `text` names one."""
+    if PATH_LIKE.search(text) or os.path.isfile(user_path(text)):
+        return "; ".join(map(_spell, read_positions(user_path(text))))
     return "; ".join(map(_spell, parse_points(text)))
 
 
@@ -83,38 +82,3 @@ def _point(cells: list[str]) -> Point:
 
 def _spell(point: Point) -> str:
     return ", ".join(f"{coordinate:.15g}" for coordinate in point)
-
-
-def _read_points(path: Path) -> list[Point]:
-    """Read three columns, or those headed x, y and z."""
-    try:
-        if path.stat().st_size > MAX_POSITIONS_BYTES:
-            raise ValueError(f"{path} is larger than {MAX_POSITIONS_BYTES:,} bytes")
-        text = path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise ValueError(f"cannot read {path} as UTF-8 text: {error}") from None
-    delimiter = next((mark for mark in "\t;" if mark in text), ",")
-    rows = [
-        (line, [cell.strip().lower() for cell in row])
-        for line, row in enumerate(csv.reader(io.StringIO(text), delimiter=delimiter), 1)
-        if "".join(row).strip()
-    ]
-    columns = None
-    for index, (_, cells) in enumerate(rows):
-        if {"x", "y", "z"} <= set(cells):
-            columns, rows = [cells.index(axis) for axis in "xyz"], rows[index + 1 :]
-            break
-    points = []
-    for line, cells in rows:
-        while not cells[-1]:
-            cells.pop()
-        try:
-            points.append(_point([cells[i] for i in columns] if columns else cells))
-        except (ValueError, IndexError):
-            raise ValueError(
-                f"line {line} of {path} is not a point: give three numbers with decimal points, "
-                "or head their columns x, y and z"
-            ) from None
-    if not points:
-        raise ValueError(f"{path} holds no points")
-    return points

@@ -1,66 +1,77 @@
 """Picture files, read as a viewer shows them."""
 
 import io
-import struct
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageCms
+from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from experiment.errors import DataError
+from experiment.pixel_levels import BYTES, Survey, add_to_survey
+from experiment.pixel_range import AUTO
+from experiment.pixel_scale import SIXTEEN_BITS, UNIT, Scale, Scales, scales_for_sending
+from experiment.stored_pixels import MAX_PIXELS as MAX_PIXELS
+from experiment.stored_pixels import Stored, as_shown, is_deep, opened, read_stored
 
 Picture = NDArray[np.uint8]
 """Shape (height, width, channels)."""
 
-MAX_PIXELS = 50_000_000
-FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
 SUFFIXES = {
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
     *(".avif", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2"),
     *(".heic", ".heif"),  # unreadable, but to be named rather than passed over as strays
-}
-UPRIGHT_BY_ORIENTATION = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
 }
 
 
 def find_pictures(folder: Path, skipped: tuple[Path, ...] = ()) -> list[Path]:
     """List the pictures at any depth of a folder, passing over hidden and stray files."""
     found, skipped = [], (*skipped, folder.resolve())  # a link may lead back up
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or path.name == "__MACOSX":
-            continue
-        if path.is_dir():
-            found += [] if path.resolve() in skipped else find_pictures(path, skipped)
-        elif path.suffix.lower() in SUFFIXES or (path.is_file() and _opens_as_picture(path)):
-            found.append(path)
+    try:
+        for path in sorted(folder.iterdir()):
+            if path.name.startswith(".") or path.name == "__MACOSX":
+                continue
+            if path.is_dir():
+                found += [] if path.resolve() in skipped else find_pictures(path, skipped)
+            elif path.suffix.lower() in SUFFIXES or (path.is_file() and _opens_as_picture(path)):
+                found.append(path)
+    except OSError as error:
+        raise DataError(f"Cannot list {error.filename}: {error.strerror}.") from None
     return found
 
 
-def read_picture(path: Path) -> Picture:
-    """Decode to upright 8-bit sRGB, with white behind whatever is transparent."""
-    with _opened(path) as image:
-        image.load()  # a TIFF turns upright here, and drops its tag
-        # `ImageOps.exif_transpose` would also rewrite the other tags, and fail on a mistyped one.
-        turn = UPRIGHT_BY_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-        return np.asarray(_as_shown(image if turn is None else image.transpose(turn)))
+def survey_pictures(paths: Iterable[Path], survey: Survey | None = None) -> Survey:
+    """Measure the stored values of picture files, adding to `survey` if there is one."""
+    survey = {} if survey is None else survey
+    for path in paths:
+        seen = survey.get(BYTES)
+        if seen and (seen.low, seen.high) == (0, 255) and not is_deep(path):
+            survey[BYTES] = seen._replace(pictures=seen.pictures + 1)  # decoding would add nothing
+        else:
+            _measure(path, read_stored(path), survey)
+    return survey
+
+
+def read_picture(path: Path, scales: Scales | None = None) -> Picture:
+    """Decode to upright 8-bit sRGB, with white behind whatever is transparent.
+
+    Without the `scales` of its set, the picture's own range decides.
+    """
+    stored = read_stored(path)
+    if scales is None:
+        scales = scales_for_sending(_measure(path, stored, {}), str(path), {}, AUTO)
+    kind = stored.pixels.dtype.name
+    if kind not in scales:
+        raise DataError(f"{path} changed while it was being read.")
+    return scales[kind].to_bytes(stored.pixels) if kind == BYTES else _show(stored, scales[kind])
 
 
 def check_header(path: Path) -> None:
     """Refuse a missing, foreign or oversized file without decoding it."""
-    with _opened(path):
-        pass
+    is_deep(path)
 
 
 def encode_png(picture: Picture) -> bytes:
@@ -71,58 +82,36 @@ def encode_png(picture: Picture) -> bytes:
 
 
 def written_by_airfed(path: Path) -> bool:
-    with suppress(DataError), _opened(path) as image:
+    with suppress(DataError), opened(path) as image:
         return image.info.get("Software") == "airfed"
     return False
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
-    too_large = DataError(f"{path} has more than {MAX_PIXELS:,} pixels, which is the limit.")
-    try:
-        with (
-            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            Image.open(path, formats=FORMATS) as image,
-        ):
-            if image.width * image.height > MAX_PIXELS:
-                raise too_large
-            yield image
-    except Image.DecompressionBombError:
-        raise too_large from None
-    except FileNotFoundError:
-        raise DataError(f"{path} does not exist.") from None
-    except (OSError, ValueError, SyntaxError, RuntimeError, EOFError, struct.error) as error:
-        raise DataError(
-            f"{path} is damaged, or is none of {', '.join(FORMATS)} ({error})."
-        ) from None
-
-
 def _opens_as_picture(path: Path) -> bool:
-    with suppress(DataError), _opened(path):
+    with suppress(DataError):
+        check_header(path)
         return True
     return False
 
 
-def _as_shown(image: Image.Image) -> Image.Image:
-    profile = image.info.get("icc_profile")
-    if image.mode.startswith("I") or image.mode == "F":
-        # Pillow's own conversion clips deep greys at 255 instead of scaling them.
-        levels = np.asarray(image, np.float32) * (255 if image.mode == "F" else 1 / 257)
-        image = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
-    alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
-    if image.mode not in ("L", "CMYK", "LAB"):
-        image = image.convert("RGBA" if alpha else "RGB").convert("RGB")
-    if profile:
-        image = _to_srgb(image, profile)
-    image = image.convert("RGB")
-    return Image.composite(image, Image.new("RGB", image.size, "white"), alpha) if alpha else image
-
-
-def _to_srgb(image: Image.Image, profile: bytes) -> Image.Image:
+def _measure(path: Path, stored: Stored, survey: Survey) -> Survey:
     try:
-        srgb = ImageCms.createProfile("sRGB")
-        return (
-            ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
-        )
-    except ImageCms.PyCMSError:
-        return image  # viewers, too, ignore a profile that does not fit
+        return add_to_survey(survey, stored.pixels[None])
+    except ValueError as error:
+        raise DataError(f"Cannot use {path}: {error}.") from None
+
+
+def _show(stored: Stored, scale: Scale) -> Picture:
+    pixels, alpha = stored.pixels, stored.alpha
+    if scale == SIXTEEN_BITS and pixels.dtype == np.uint16 and pixels.shape[2] == 3:
+        bands = (pixels >> 8).astype(np.uint8)  # as Pillow, on which stored data digests depend
+    else:
+        bands = scale.to_bytes(pixels)
+    if stored.inverted:
+        bands = 255 - bands
+    if alpha is not None:  # opaque is the pixels' own white, or that of their type
+        whites = (UNIT, scale) if alpha.dtype.kind == "f" else (scale, SIXTEEN_BITS)
+        opaque = whites[0] if alpha.max() <= whites[0].white else whites[1]
+        bands = np.dstack([bands, Scale(0, opaque.white).to_bytes(alpha)])
+    image = Image.fromarray(bands[..., 0] if bands.shape[2] == 1 else bands)
+    return np.asarray(as_shown(image, stored.orientation, stored.profile))

@@ -17,42 +17,12 @@ from PIL import Image
 
 from client_app.data import cache, folders, named
 from client_app.data.hosting import Hosting, load_node_data
-from client_app.data.sources import load_splits
 from experiment.config import make_settings
 from experiment.errors import DataError
+from tests.data_sets import CODEC, IMAGES, LABELS, class_folder, empty_cache, npz, pixels, splits  # noqa: F401
 from tests.support import run
 
-IMAGES = np.random.default_rng(0).integers(0, 256, (12, 6, 8, 3), np.uint8)
-LABELS = np.arange(12) // 4
-CODEC = {"task": "transmission", "model": "witt", "data.dirichlet": "iid"}
-
-
-@pytest.fixture(autouse=True)
-def empty_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("AIRFED_CACHE", str(tmp_path / "cache"))
-
-
-def splits(train, test=None, **values):
-    return load_splits(
-        make_settings({"data.train": str(train), "data.test": str(test or train)} | values)
-    )
-
-
-def pixels(selection):
-    return np.array([selection.dataset.pictures[index] for index in selection.indices])
-
-
-def npz(tmp_path, **arrays):
-    np.savez(tmp_path / "set.npz", **arrays)
-    return tmp_path / "set.npz"
-
-
-def class_folder(root, names, images=IMAGES):
-    for index, (image, label) in enumerate(zip(images, LABELS, strict=True)):
-        if names[label]:
-            (root / names[label]).mkdir(parents=True, exist_ok=True)
-            Image.fromarray(image).save(root / names[label] / f"{index:02d}.png")
-    return root
+pytestmark = pytest.mark.usefixtures("empty_cache")
 
 
 @pytest.mark.parametrize(
@@ -86,11 +56,38 @@ def test_npz_files_as_people_save_them(tmp_path, arrays):
         ({"images": IMAGES / 128 - 1, "labels": LABELS}, "scale them"),
         ({"images": IMAGES * np.nan, "labels": LABELS}, "nan"),
         ({"images": IMAGES, "labels": LABELS.astype(object)}, "pickle"),
+        ({"images": IMAGES, "labels": np.eye(3)[LABELS] + np.eye(3)[LABELS - 1]}, "Multi-label"),
+        ({"images": IMAGES, "labels": np.eye(3)[LABELS][:, :2]}, "8 is in 0 classes. Multi-label"),
+        ({"images": IMAGES, "labels": np.c_[LABELS, LABELS]}, "2 labels for each image"),
+        ({"x_test": IMAGES, "y_test": LABELS}, "no array named.*'x_train'"),
+        ({"x_train": IMAGES, "y_train": LABELS}, "no array named.*'x_test'"),
     ],
 )
 def test_a_bad_npz_names_the_cause(tmp_path, arrays, cause):
     with pytest.raises(DataError, match=cause):
         splits(npz(tmp_path, **arrays))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "train_images train_labels test_images test_labels val_images val_labels",
+        "x_train y_train x_test y_test",
+        "X_train Y_train X_val Y_val",
+        "trainX trainY testX testY",
+    ],
+)
+def test_an_npz_file_brings_its_own_splits(tmp_path, names):
+    parts = IMAGES[:9], LABELS[:9, None], IMAGES[9:], LABELS[9:, None], IMAGES[:1], LABELS[:1]
+    path = npz(tmp_path, **dict(zip(names.split(), parts, strict=False)))
+    for source in ("", str(path)):
+        train, test = splits(path, **{"data.test": source})
+        assert np.array_equal(pixels(train), IMAGES[:9])
+        assert np.array_equal(pixels(test), IMAGES[9:])
+        assert test.labels(train.dataset.classes).tolist() == [2, 2, 2]
+    assert test.title == f"set.npz[{names.split()[2]}]"
+    train, test = splits(path, "holdout")
+    assert sorted([*train.indices, *test.indices]) == list(range(9))
 
 
 def test_a_missing_or_foreign_file_is_named(tmp_path):
@@ -141,6 +138,45 @@ def test_folders_that_are_not_classes_are_refused(tmp_path):
     }
     with pytest.raises(DataError, match="class 'z'"):
         load_node_data(make_settings(values | {"devices": 2}), Hosting())
+
+
+@pytest.mark.parametrize(
+    ("layout", "train", "test"),
+    [
+        ({"train": "abc", "eval": "abc"}, "train", "eval"),
+        ({"lernen": "abc", "prüfen": ["a", "B", ""]}, "lernen", "prüfen"),
+        ({"one": "abc", "two": ["a", "", ""]}, "one", "two"),
+        ({"p/p": "abc", "q/q": ["a", "b", ""], "r": ["r", "", ""]}, "p/p", "q/q"),
+        ({"fold1": "abc", "fold2": "abc", "fold3": "abc"}, "fold1", "fold2"),
+        ({"": ["seg_test", "seg_train", "seg_pred"]}, "seg_train", "seg_test"),
+        ({"": ["train2017", "val2017", ""]}, "train2017", "val2017"),
+    ],
+)
+def test_splits_under_any_names_are_refused_with_the_settings_to_use(tmp_path, layout, train, test):
+    root = tmp_path / "my set"
+    for top, names in layout.items():
+        class_folder(root / top, names)
+    with pytest.raises(DataError, match="splits, not classes") as refusal:
+        splits(root)
+    assert f"--set 'data.train={root / train}' --set 'data.test={root / test}'" in str(
+        refusal.value
+    )
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"cat": ["images"] * 3, "dog": ["images"] * 3},
+        {"cat": ["tabby", "manx", "manx"], "dog": ["pug", "collie", "collie"]},
+        {"cat": ["train", "test", "test"], "dog": ["train", "test", "test"]},
+        {name: ["day", "night", "night"] for name in ("ant", "bee", "cat", "dog")},
+        {"bullet train": ["."] * 3, "test tube": ["."] * 3, "train": ["."] * 3},
+    ],
+)
+def test_classes_may_have_subfolders_and_any_names(tmp_path, layout):
+    for top, names in layout.items():
+        class_folder(tmp_path / "set" / top, names)
+    assert splits(tmp_path / "set")[0].dataset.classes == tuple(layout)
 
 
 def test_a_folder_around_the_classes_is_not_taken_for_the_only_class(tmp_path):

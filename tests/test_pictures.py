@@ -5,6 +5,8 @@ import zlib
 
 import numpy as np
 import pytest
+import tifffile
+from imagecodecs import png_encode
 from PIL import Image, ImageCms
 
 from experiment.errors import DataError
@@ -38,6 +40,57 @@ def test_greys_of_any_depth(tmp_path, pixels, name):
     assert (
         saved(tmp_path, Image.fromarray(pixels), name) == GREY[..., None].repeat(3, axis=2)
     ).all()
+
+
+@pytest.mark.parametrize("compression", [None, "lzw"])
+@pytest.mark.parametrize("byteorder", "<>")
+@pytest.mark.parametrize(
+    ("kind", "white"),
+    [("u2", 4095), ("u2", 65535), ("i2", 1023), ("u4", 255), ("f2", 1), ("f8", 1)],
+)
+def test_deep_tiffs_of_any_make(tmp_path, kind, white, byteorder, compression):
+    values = COLOUR * (white / 255)
+    values, path = (values if white == 1 else values.round()).astype(kind), tmp_path / "a.tif"
+    for stored, options, shown in (
+        (values[..., 0], {}, GREY[..., None]),
+        (values[..., 0], {"photometric": "miniswhite"}, 255 - GREY[..., None]),
+        (values, {"photometric": "rgb", "extratags": [(274, 3, 1, 6)]}, np.rot90(COLOUR, 3)),
+        (values.transpose(2, 0, 1), {"photometric": "rgb", "planarconfig": "separate"}, COLOUR),
+    ):
+        tifffile.imwrite(path, stored, byteorder=byteorder, compression=compression, **options)
+        assert (read_picture(path) == shown).all()
+
+
+@pytest.mark.parametrize("opaque", [4095, 65535])
+@pytest.mark.parametrize("picture", [COLOUR, GREY[..., None]])
+def test_twelve_bits_in_a_png_with_transparency(tmp_path, picture, opaque):
+    alpha = np.where(GREY > 50, opaque, 0)
+    stored = np.dstack([np.rint(picture * (4095 / 255)), alpha]).astype(np.uint16)
+    (tmp_path / "a.png").write_bytes(png_encode(stored))
+    assert (read_picture(tmp_path / "a.png") == np.where(alpha[..., None], picture, 255)).all()
+
+
+@pytest.mark.parametrize(
+    ("stored", "cause"),
+    [
+        (np.ones((6, 7, 5), np.uint16), "5 bands"),
+        (np.ones((6, 7), np.complex64), "type complex64"),
+        (np.full((6, 7), np.nan), "nan"),
+    ],
+)
+def test_a_tiff_that_is_no_picture_is_not_called_damaged(tmp_path, stored, cause):
+    tifffile.imwrite(tmp_path / "a.tif", stored, photometric="minisblack", planarconfig="contig")
+    with pytest.raises(DataError, match=cause):
+        read_picture(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize("kept", [4, 8, 40, 300])
+def test_a_damaged_deep_tiff_is_named(tmp_path, kept):
+    path = tmp_path / "cut.tif"
+    tifffile.imwrite(path, COLOUR.astype(np.uint16))
+    path.write_bytes(path.read_bytes()[:kept])
+    with pytest.raises(DataError, match=r"cut\.tif is damaged"):
+        read_picture(path)
 
 
 def test_palette_bilevel_and_cmyk(tmp_path):

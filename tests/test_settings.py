@@ -117,29 +117,6 @@ def test_an_unreadable_file_names_the_cause(tmp_path, content, cause):
         read_toml(tmp_path / "run.toml")
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "1,2,0\n-3.5,4,1\n",
-        "\ufeffSite plan\r\n\r\nname;Z;X;Y\r\na;0;1;2\r\nb;1;-3.5;4\r\n;;;\r\n",
-        '"1"\t"2"\t0\t\n-3.5\t4\t1',
-    ],
-)
-def test_positions_from_a_spreadsheet(tmp_path, text):
-    (tmp_path / "sites.CSV").write_bytes(text.encode())
-    assert (
-        typed("devices=2", f"geometry.devices={tmp_path}/sites.CSV").geometry.devices
-        == "1, 2, 0; -3.5, 4, 1"
-    )
-
-
-@pytest.mark.parametrize("line", ["1,5;2;0", "1,5;2", "1;;2;0"])
-def test_an_ambiguous_position_is_refused_by_line(tmp_path, line):
-    (tmp_path / "sites.csv").write_text(f"1;2;0\n{line}\n")
-    with pytest.raises(SettingsError, match="line 2"):
-        typed("devices=2", f"geometry.devices={tmp_path}/sites.csv")
-
-
 @pytest.mark.parametrize("name", PRESETS)
 def test_a_preset_survives_its_own_config_file(name):
     settings = make_settings(preset(name))

@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 from skimage import data, metrics
 from typer.testing import CliRunner
@@ -11,6 +12,7 @@ from typer.testing import CliRunner
 from airfed.cli import app
 from airfed.codec import TrainedCodec
 from experiment.errors import AirfedError
+from tests.data_sets import at_depth
 from tests.support import preset, run
 
 CAT = data.chelsea()[100:145, 150:220]
@@ -65,6 +67,51 @@ def test_only_earlier_reconstructions_are_overwritten(trained, cat, tmp_path):
     with pytest.raises(AirfedError, match="would both be written"):
         transmit(trained, cat, cat.with_suffix(".png"), "--snr-db", 5, "--out", tmp_path / "new")
     assert np.array_equal(Image.open(cat.with_suffix(".png")), CAT)
+
+
+def test_deep_pictures_are_sent_on_one_scale(trained, tmp_path):
+    (tmp_path / "in").mkdir()
+    shown = {"bright": CAT | 128, "dark": CAT // 5}
+    for name, picture in shown.items():
+        tifffile.imwrite(tmp_path / "in" / f"{name}.tif", at_depth(picture, 12))
+    output = transmit(trained, tmp_path / "in", "--snr-db", 5, "--out", tmp_path / "out")
+    assert "uint16 pixels on a scale of 0 to 4095" in output
+    for name, picture in shown.items():
+        expected = TrainedCodec(trained).transmit(picture, 5).picture
+        assert np.array_equal(Image.open(tmp_path / "out" / f"{name}.png"), expected)
+
+
+def test_a_dark_picture_is_sent_on_the_scale_of_the_runs_data(tiny, tmp_path, no_report):
+    np.savez(tmp_path / "deep.npz", images=at_depth(np.load(tiny["data.train"])["images"], 12))
+    values = {"data.train": str(tmp_path / "deep.npz"), "data.dirichlet": "iid", "rounds": 1}
+    root = run(
+        tmp_path / "run", preset("pfl-dpjscca") | tiny | values | {"evaluate.against-snr": False}
+    ).layout.root
+    tifffile.imwrite(tmp_path / "deep.tif", at_depth(CAT // 5, 12))
+    Image.fromarray(CAT // 5).save(tmp_path / "plain.png")
+    transmit(
+        root,
+        tmp_path / "deep.tif",
+        tmp_path / "plain.png",
+        "--snr-db",
+        5,
+        "--out",
+        tmp_path / "out",
+    )
+    assert np.array_equal(*map(Image.open, (tmp_path / "out").iterdir()))
+
+
+def test_pictures_of_a_doubtful_range_are_sent_once_it_is_stated(trained, tmp_path):
+    root = shutil.copytree(trained, tmp_path / "run")
+    tifffile.imwrite(tmp_path / "signed.tif", CAT.astype(np.int16) - 128)
+    arguments = root, tmp_path / "signed.tif", "--snr-db", 5, "--out", tmp_path / "out"
+    with pytest.raises(AirfedError, match=r"run from -.*data\.pixel-range.*config\.toml"):
+        transmit(*arguments)
+    config = root / "config.toml"
+    config.write_text(config.read_text().replace('range = "auto"', 'range = "-128, 127"'))
+    transmit(*arguments)
+    expected = TrainedCodec(trained).transmit(CAT, 5).picture
+    assert np.array_equal(Image.open(tmp_path / "out" / "signed.png"), expected)
 
 
 def test_refusals(trained, tiny, tmp_path):

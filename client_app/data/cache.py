@@ -4,15 +4,18 @@ import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 
+from experiment.errors import DataError
 from experiment.inputs import class_order
 from experiment.pictures import Picture
+from experiment.pixel_levels import BYTES, Levels, Survey
+from experiment.pixel_scale import EIGHT_BITS, Scales
 from experiment.storage import read_arrays, user_path, write_arrays, writing
 
 DECODER_VERSION = 1
@@ -60,6 +63,9 @@ class Dataset:
     labels: NDArray[np.int64] | None
     """Positions in `classes`."""
     digest: str
+    survey: Survey = field(default_factory=dict)
+    """Of the values in the source. Empty for a set that is known by name."""
+    scales: Scales = field(default_factory=lambda: {BYTES: EIGHT_BITS})
 
 
 def cache_dir() -> Path:
@@ -71,25 +77,54 @@ def cached(
     source: str, files: Iterable[Path], decode: Callable[[], Decoded], version: str = ""
 ) -> Dataset:
     """Decode `source` unless it has been since its `files` or `version` changed. Others wait."""
-    stamps = [(str(file), (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
+    index = _entry(source, files, version, lambda index: _store(decode(), index))
+    arrays, notes = read_arrays(index)
+    pictures = PixelFile(index.with_name("pixels.bin"), arrays["shapes"])
+    return Dataset(pictures, tuple(notes["classes"]), arrays.get("labels"), notes["digest"])
+
+
+def cached_on_scale(
+    source: str,
+    files: Iterable[Path],
+    decode: Callable[[], Decoded],
+    survey: Survey,
+    scales: Scales,
+    version: str = "",
+) -> Dataset:
+    """Each scale has an entry of its own, so that runs with different ones can go on at once."""
+    if scales != {BYTES: EIGHT_BITS}:
+        source += " on " + ", ".join(f"{kind} {scale}" for kind, scale in sorted(scales.items()))
+    return replace(cached(source, files, decode, version), survey=survey, scales=scales)
+
+
+def cached_survey(source: str, files: Iterable[Path], measure: Callable[[], Survey]) -> Survey:
+    index = _entry(
+        f"{source} surveyed", files, "", lambda index: write_arrays(index, {}, survey=measure())
+    )
+    return {kind: Levels(*levels) for kind, levels in read_arrays(index)[1]["survey"].items()}
+
+
+def _entry(source: str, files: Iterable[Path], version: str, write: Callable[[Path], None]) -> Path:
+    """The entry's index file, which `write` makes last."""
+    try:
+        stamps = [(str(file), (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
+    except OSError as error:
+        raise DataError(f"Cannot read {error.filename}: {error.strerror}.") from None
     home = cache_dir() / "decoded" / _digest(source)
-    folder = home / _digest((DECODER_VERSION, stamps, version))
-    index = folder / "index.safetensors"
+    index = home / _digest((DECODER_VERSION, stamps, version)) / "index.safetensors"
     with writing(home):
         home.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # the data may be private
         with FileLock(home.with_suffix(".lock")):
             if not index.exists():
                 shutil.rmtree(home, ignore_errors=True)
-                _store(decode(), folder, index)
-    arrays, notes = read_arrays(index)
-    pictures = PixelFile(folder / "pixels.bin", arrays["shapes"])
-    return Dataset(pictures, tuple(notes["classes"]), arrays.get("labels"), notes["digest"])
+                write(index)
+    return index
 
 
-def _store(decoded: Decoded, folder: Path, index: Path) -> None:
-    folder.mkdir(parents=True)
+def _store(decoded: Decoded, index: Path) -> None:
+    index.parent.mkdir(parents=True)
     digest, shapes = hashlib.sha256(), []
-    with (folder / "pixels.bin").open("wb") as file:
+    with index.with_name("pixels.bin").open("wb") as file:
         for picture in decoded.pictures:
             pixels = picture.tobytes()
             file.write(pixels)

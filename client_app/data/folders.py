@@ -1,30 +1,37 @@
 """Users' image folders. For classification, each subfolder is a class."""
 
+import os
 import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from client_app.data.cache import Dataset, Decoded, cached
+from client_app.data.cache import Dataset, Decoded, cached_on_scale, cached_survey
+from client_app.data.split_folders import refuse_splits
 from experiment.errors import DataError
-from experiment.pictures import Picture, find_pictures, read_picture
+from experiment.pictures import Picture, find_pictures, read_picture, survey_pictures
+from experiment.pixel_levels import Survey
+from experiment.pixel_scale import ScaleRule, Scales
 
 MAX_OWN_SIDE = 256
 DEFAULT_SIDE = 32
-SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 
 Shape = tuple[int, int, int]
 
 
-def load_pictures(folder: Path) -> Dataset:
+def load_pictures(folder: Path, rule: ScaleRule) -> Dataset:
     files = _picture_files(folder)
-    return cached(str(folder), files, lambda: Decoded(map(read_picture, files)))
+    survey, scales = _scale(folder, files, rule)
+    decoded = Decoded(_read(files, scales))
+    return cached_on_scale(str(folder), files, lambda: decoded, survey, scales)
 
 
-def load_classes(folder: Path, side: int, like: Shape | None) -> Dataset:
+def load_classes(folder: Path, side: int, like: Shape | None, rule: ScaleRule) -> Dataset:
     """Bring all pictures to one shape: that of `like`, or one chosen from `side` and the files."""
     files = _picture_files(folder)
+    refuse_splits(folder, files)
     if loose := [file for file in files if file.parent == folder]:
         raise DataError(
             f"{loose[0]} is in no class. For classification, {folder} needs a subfolder of "
@@ -32,33 +39,35 @@ def load_classes(folder: Path, side: int, like: Shape | None) -> Dataset:
         )
     # macOS and Linux spell the accents in a file name differently.
     labels = [unicodedata.normalize("NFC", file.relative_to(folder).parts[0]) for file in files]
-    if len(SPLIT_NAMES & {label.lower() for label in labels}) > 1:
-        raise DataError(
-            f"{folder} holds splits, not classes. Point data.train and data.test at its subfolders."
-        )
+    survey, scales = _scale(folder, files, rule)
 
     def decode() -> Decoded:
-        shape = like or _common_shape(files, side)
-        return Decoded((_fit(read_picture(file), shape) for file in files), labels)
+        shape = like or _common_shape(_read(files, scales), side)
+        return Decoded((_fit(picture, shape) for picture in _read(files, scales)), labels)
 
-    return cached(f"{folder} as classes {like or side}", files, decode)
+    return cached_on_scale(f"{folder} as classes {like or side}", files, decode, survey, scales)
 
 
 def _picture_files(folder: Path) -> list[Path]:
-    try:
-        files = find_pictures(folder)
-    except OSError as error:
-        raise DataError(f"Cannot list {error.filename}: {error.strerror}.") from None
-    if not files:
+    if not (files := find_pictures(folder)):
         raise DataError(f"{folder} holds no pictures.")
-    if missing := [file for file in files if not file.exists()]:
+    if missing := [file for file in files if not os.path.exists(file)]:
         raise DataError(f"{missing[0]} is a link to nothing.")
     return files
 
 
-def _common_shape(files: list[Path], side: int) -> Shape:
+def _scale(folder: Path, files: list[Path], rule: ScaleRule) -> tuple[Survey, Scales]:
+    survey = cached_survey(str(folder), files, lambda: survey_pictures(files))
+    return survey, rule.choose(survey, str(folder))
+
+
+def _read(files: list[Path], scales: Scales) -> Iterator[Picture]:
+    return (read_picture(file, scales) for file in files)
+
+
+def _common_shape(pictures: Iterator[Picture], side: int) -> Shape:
     sizes, coloured = set(), False
-    for picture in map(read_picture, files):
+    for picture in pictures:
         sizes.add(picture.shape[:2])
         coloured = coloured or bool((picture != picture[..., :1]).any())
     height, width = sizes.pop()

@@ -7,12 +7,13 @@ from functools import lru_cache
 import numpy as np
 
 from client_app.data.partition import Partition, split_by_dirichlet, split_evenly
-from client_app.data.sources import Selection, load_splits
+from client_app.data.sources import Selection, load_scaled_splits
 from experiment.config import Value
 from experiment.errors import DataError, SettingsError
 from experiment.fingerprint import code_fingerprint
 from experiment.inputs import Inputs, class_order
 from experiment.messages import Introduction
+from experiment.pixel_scale import ScaleRule, describe_scales
 from experiment.settings import Settings
 from experiment.shard import Indices, Shard
 from experiment.streams import stream
@@ -54,6 +55,8 @@ class NodeData:
     shards: dict[int, tuple[Indices, Indices]]
     """By hosted device: the indices of its training and test images."""
     inputs: Inputs
+    pixels: str = ""
+    """How the stored values were read, unless they are ordinary 8-bit ones."""
 
     @property
     def digest(self) -> str:
@@ -74,6 +77,8 @@ class NodeData:
         )
         if self.inputs.classes:
             description += f", in {len(self.inputs.classes):,} classes"
+        if self.hosting.train_data:
+            description = "each node's own data"
         return Introduction(
             partition=self.hosting.partition,
             partitions=self.hosting.partitions,
@@ -81,7 +86,7 @@ class NodeData:
             inputs=self.inputs,
             samples={device: len(shard) for device, (shard, _) in self.shards.items()},
             data_digest=self.digest,
-            data_description="each node's own data" if self.hosting.train_data else description,
+            data_description=f"{description}; {self.pixels}" if self.pixels else description,
         )
 
 
@@ -93,7 +98,9 @@ def load_node_data(settings: Settings, hosting: Hosting) -> NodeData:
         own = {"train": hosting.train_data, "test": hosting.test_data}
         settings = settings.model_copy(update={"data": settings.data.model_copy(update=own)})
         sharing = hosted
-    train, test = load_splits(settings)
+    partial = bool(hosting.train_data) and hosting.partitions > 1
+    rule = ScaleRule.from_setting(settings.data.pixel_range, partial)
+    train, test = load_scaled_splits(settings, rule)
     trains, tests = _partition(settings, train, test, max(1, len(sharing)))
     shards = {
         device: (train.indices[trains[rank]], test.indices[tests[rank]])
@@ -105,7 +112,17 @@ def load_node_data(settings: Settings, hosting: Hosting) -> NodeData:
         inputs = Inputs(image_shape=train.shape, classes=train.dataset.classes)
         if not hosting.train_data:  # another node may train on a class that this one only tests
             test.labels(inputs.classes)
-    return NodeData(hosting, train, test, shards, inputs)
+    return NodeData(hosting, train, test, shards, inputs, _describe_pixels(train, test, rule))
+
+
+def _describe_pixels(train: Selection, test: Selection, rule: ScaleRule) -> str:
+    # Even ordinary pixels are mentioned where the reader would expect another scale.
+    always = rule.stated is not None or train.dataset.scales != test.dataset.scales
+    trained, tested = (
+        describe_scales(dataset.survey, dataset.scales, always)
+        for dataset in (train.dataset, test.dataset)
+    )
+    return ", ".join(trained + [f"test {phrase}" for phrase in tested if phrase not in trained])
 
 
 def _partition(

@@ -11,14 +11,14 @@ from http.client import HTTPException
 from importlib.resources import files
 from pathlib import Path
 from typing import Literal
-from zipfile import BadZipFile
 
 import numpy as np
 from filelock import FileLock
 
 from client_app.data.cache import Dataset, Decoded, cache_dir, cached
+from client_app.data.downloads import DAMAGE, fetch_picture, fetch_pictures
 from experiment.errors import DataError
-from experiment.pictures import Picture, find_pictures, read_picture
+from experiment.pictures import Picture, read_picture
 
 Split = Literal["train", "test"]
 
@@ -51,7 +51,7 @@ def load_named(name: str, split: Split) -> Dataset:
         try:
             with FileLock(downloads.with_suffix(".lock")):
                 return named.decode(split, downloads)
-        except (OSError, RuntimeError, EOFError, HTTPException, BadZipFile) as error:
+        except (*DAMAGE, HTTPException) as error:
             raise DataError(
                 f"Cannot get {named.title} ({' '.join(str(error).split())}). Put {named.by_hand} "
                 f"in {downloads}, or name an npz file or an image folder in data.train and "
@@ -88,25 +88,27 @@ def _fashion_mnist_sample(split: Split, downloads: Path) -> Decoded:
 def _torchvision(class_name: str, split: Split, downloads: Path) -> Decoded:
     import torchvision  # slow, and needed only until the set is cached
 
-    dataset = getattr(torchvision.datasets, class_name)(downloads, split == "train", download=True)
+    load = partial(getattr(torchvision.datasets, class_name), downloads, split == "train")
+    try:
+        dataset = load(download=True)
+    except (*DAMAGE, HTTPException):
+        # torchvision checks archives and fetches them again, but trusts what it has unpacked.
+        for archive in downloads.rglob("*-ubyte.gz"):
+            archive.with_suffix("").unlink(missing_ok=True)
+        dataset = load(download=True)
     images = np.asarray(dataset.data)
     labels = [str(int(label)) for label in dataset.targets]
     return Decoded(images.reshape(*images.shape[:3], -1), labels)
 
 
 def _div2k(split: Split, downloads: Path) -> Decoded:
-    from torchvision.datasets.utils import extract_archive
-
     name, count = ("DIV2K_train_HR", 800) if split == "train" else ("DIV2K_valid_HR", 100)
-    folder = downloads / name
-    if not folder.is_dir() or len(find_pictures(folder)) < count:
-        extract_archive(_download(f"{DIV2K_URL}/{name}.zip", downloads), downloads)
-    return Decoded(map(read_picture, find_pictures(folder)))
+    return Decoded(map(read_picture, fetch_pictures(f"{DIV2K_URL}/{name}.zip", downloads, count)))
 
 
 def _kodak(split: Split, downloads: Path) -> Decoded:
-    paths = [_download(f"{KODAK_URL}/kodim{number:02d}.png", downloads) for number in range(1, 25)]
-    return Decoded(map(read_picture, paths))
+    urls = (f"{KODAK_URL}/kodim{number:02d}.png" for number in range(1, 25))
+    return Decoded(map(read_picture, [fetch_picture(url, downloads) for url in urls]))
 
 
 def _photographs(split: Split, downloads: Path) -> Decoded:
@@ -120,15 +122,6 @@ def _photographs(split: Split, downloads: Path) -> Decoded:
                     yield picture[top : top + PHOTOGRAPH_TILE, left : left + PHOTOGRAPH_TILE]
 
     return Decoded(tiles())
-
-
-def _download(url: str, downloads: Path) -> Path:
-    from torch.hub import download_url_to_file
-
-    path = downloads / url.rpartition("/")[2]
-    if not path.exists():
-        download_url_to_file(url, str(path), progress=False)
-    return path
 
 
 NAMED_SETS = {

@@ -1,20 +1,22 @@
 """From `data.train` and `data.test` to the images that a run trains and scores on."""
 
 import difflib
+import os
 import re
+import stat
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
-from client_app.data.cache import Dataset, cached
+from client_app.data.cache import Dataset
 from client_app.data.folders import Shape, load_classes, load_pictures
 from client_app.data.functions import load_from_function
 from client_app.data.named import NAMED_SETS, Split, load_named
-from client_app.data.npz import read_npz
+from client_app.data.npz import has_test_split, load_npz
 from experiment.errors import DataError
 from experiment.extensions import locate
 from experiment.notation import is_reference
+from experiment.pixel_scale import ScaleRule
 from experiment.settings import Settings
 from experiment.shard import Indices
 from experiment.storage import user_path
@@ -53,33 +55,39 @@ def known_name(source: str) -> str | None:
     """The data set that `source` names, however it is capitalised and hyphenated."""
     plain = re.sub("[-_ ]", "", source.lower())
     name = next((name for name in NAMED_SETS if name.replace("-", "") == plain), None)
-    if name and name != source and Path(source).exists():
+    if name and name != source and os.path.exists(source):
         return None
     return name
 
 
 def names_function(source: str) -> bool:
-    return is_reference(source) and not user_path(source).exists()
+    return is_reference(source) and not os.path.exists(user_path(source))
 
 
 def locate_source(source: str) -> str:
     """Spell a source so that it holds in any directory."""
     if source in ("", HOLDOUT):
         return source
-    return (
-        locate(source) if names_function(source) else known_name(source) or str(user_path(source))
-    )
+    if not names_function(source):
+        return known_name(source) or str(user_path(source))
+    try:
+        return locate(source)
+    except OSError as error:
+        raise DataError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
 
 def load_splits(settings: Settings) -> tuple[Selection, Selection]:
+    return load_scaled_splits(settings, ScaleRule.from_setting(settings.data.pixel_range))
+
+
+def load_scaled_splits(settings: Settings, rule: ScaleRule) -> tuple[Selection, Selection]:
     data = settings.data
-    train = _open(settings, "data.train", data.train, "train", like=None)
-    name = known_name(data.train)
-    own_split = len(NAMED_SETS[name].splits) > 1 if name else names_function(data.train)
-    if data.test == HOLDOUT or not (data.test or own_split):
+    train = _open(settings, "data.train", data.train, "train", None, rule)
+    if data.test == HOLDOUT or not (data.test or _brings_test_split(data.train)):
         train, test = _hold_out(train, data.holdout, settings.seed)
     else:
-        test = _open(settings, "data.test", data.test or data.train, "test", like=train.shape)
+        rule = replace(rule, training=train.dataset.scales)
+        test = _open(settings, "data.test", data.test or data.train, "test", train.shape, rule)
     if data.fraction < 1:
         count = round(data.fraction * len(train.indices))
         kept = stream(settings.seed, "fraction").choice(train.indices, count, replace=False)
@@ -89,7 +97,16 @@ def load_splits(settings: Settings) -> tuple[Selection, Selection]:
     return train, test
 
 
-def _open(settings: Settings, key: str, source: str, split: Split, like: Shape | None) -> Selection:
+def _brings_test_split(source: str) -> bool:
+    if name := known_name(source):
+        return len(NAMED_SETS[name].splits) > 1
+    path = user_path(source)
+    return names_function(source) or (path.is_file() and has_test_split(path))
+
+
+def _open(
+    settings: Settings, key: str, source: str, split: Split, like: Shape | None, rule: ScaleRule
+) -> Selection:
     path = user_path(source)
     title = path.name
     if name := known_name(source):
@@ -97,18 +114,32 @@ def _open(settings: Settings, key: str, source: str, split: Split, like: Shape |
         dataset = load_named(name, split if split in named.splits else named.splits[0])
         title = named.title
     elif names_function(source):
-        dataset = load_from_function(key, source, split)
-    elif path.is_dir() and settings.task == "classification":
-        dataset = load_classes(path, settings.data.image_size, like)
-    elif path.is_dir():
-        dataset = load_pictures(path)
-    elif path.is_file():
-        dataset = cached(str(path), [path], lambda: read_npz(path))
+        dataset = load_from_function(key, source, split, rule)
+    elif not _is_folder(key, source):
+        dataset, title = load_npz(path, split, rule)
+    elif settings.task == "classification":
+        dataset = load_classes(path, settings.data.image_size, like, rule)
     else:
+        dataset = load_pictures(path, rule)
+    return Selection(dataset, np.arange(len(dataset.pictures)), title)
+
+
+def _is_folder(key: str, source: str) -> bool:
+    """False for a file. Whatever is neither, or out of reach, is refused."""
+    path = user_path(source)
+    try:
+        mode = path.stat().st_mode
+    except (FileNotFoundError, NotADirectoryError, ValueError):
         nearest = difflib.get_close_matches(source, NAMED_SETS, 1)
         hint = f"Did you mean {nearest[0]}?" if nearest else f"Names: {', '.join(NAMED_SETS)}."
-        raise DataError(f"{key} = {source!r} names no data set, and {path} does not exist. {hint}")
-    return Selection(dataset, np.arange(len(dataset.pictures)), title)
+        raise DataError(
+            f"{key} = {source!r} names no data set, and {path} does not exist. {hint}"
+        ) from None
+    except OSError as error:
+        raise DataError(f"Cannot read {key} = {str(path)!r:.500}: {error.strerror}.") from None
+    if not (stat.S_ISDIR(mode) or stat.S_ISREG(mode)):
+        raise DataError(f"{key} = {source!r} is neither a file nor a folder.")
+    return stat.S_ISDIR(mode)
 
 
 def _hold_out(whole: Selection, share: float, seed: int) -> tuple[Selection, Selection]:
