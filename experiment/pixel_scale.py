@@ -113,6 +113,9 @@ class ScaleRule:
         return shared
 
 
+BY_OWN_RANGE = ScaleRule()
+
+
 def scales_for_sending(survey: Survey, name: str, trained: Scales, pixel_range: str) -> Scales:
     """For a few pictures, which may well all be dark: a run's own scale, wherever it holds them."""
     rule, scales = ScaleRule.from_setting(pixel_range), {}

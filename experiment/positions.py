@@ -12,14 +12,17 @@ Point = tuple[float, float, float]
 
 MAX_COORDINATE_METRES = 1e7
 MAX_POINTS = 100_000
+MAX_OTHER_ROWS = 10_000  # titles and comments
 MAX_BYTES = 20_000_000
 MAX_LINES = 2**20 + 1  # a spreadsheet may save all its empty rows
 MAX_LINE_CHARACTERS = 50_000
+DELIMITERS = "\t;,| "
 SAMPLE_LINES, SAMPLE_CHARACTERS = 40, 500
 TOO_MANY = f"has more rows than the {MAX_POINTS:,} devices that there can be"
 
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
 MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+SPREADSHEET_ERROR = re.compile(r"#[\w/]+[!?]|#n/?[a-z]|##+")
 _PLACE = r"(?:pos|position|coord|coordinate)"
 AXIS = re.compile(
     rf"(?:{_PLACE}[-_. ]?)?(?P<axis>[xyz])(?:[-_. ]?{_PLACE})?"
@@ -39,7 +42,8 @@ class Row:
 
     @property
     def is_comment(self) -> bool:
-        return self.cells[0].startswith("#")
+        failed = len(self.cells) > 2 and SPREADSHEET_ERROR.fullmatch(self.cells[0])
+        return self.cells[0].startswith(("#", "sep=")) and not failed
 
 
 def read_positions(path: Path) -> list[Point]:
@@ -47,13 +51,15 @@ def read_positions(path: Path) -> list[Point]:
     lines = _read_lines(path)
     delimiter = _detect_delimiter(lines)
     try:
-        rows = list(islice(_rows(lines, delimiter), 2 * MAX_POINTS))
+        rows = list(islice(_rows(lines, delimiter), MAX_POINTS + MAX_OTHER_ROWS + 1))
+        if len(rows) > MAX_POINTS + MAX_OTHER_ROWS:
+            raise ValueError(f"{path} {TOO_MANY}")
         coordinates = list(_coordinates(rows, delimiter))
         _check_decimal_marks(coordinates, delimiter)
         points = [_point(row) for row in coordinates]
     except _BadLine as error:
         raise ValueError(f"line {error.args[0]} of {path} {error.args[1]}") from None
-    if len(points) > MAX_POINTS or len(rows) == 2 * MAX_POINTS:
+    if len(points) > MAX_POINTS:
         raise ValueError(f"{path} {TOO_MANY}")
     if not points:
         raise ValueError(f"{path} holds no points")
@@ -81,18 +87,22 @@ def _read_lines(path: Path) -> list[str]:
     lines = text.split("\n")
     if max(map(len, lines)) > MAX_LINE_CHARACTERS:
         raise ValueError(f"{path} has a line of more than {MAX_LINE_CHARACTERS:,} characters")
-    if sum(any(map(str.isdigit, line)) for line in lines) > 2 * MAX_POINTS:
+    if sum(any(map(str.isdigit, line)) for line in lines) > MAX_POINTS + MAX_OTHER_ROWS:
         raise ValueError(f"{path} {TOO_MANY}")
     return lines
 
 
 def _detect_delimiter(lines: list[str]) -> str:
-    from clevercsv import Detector  # slow to import, and nodes get their points spelled out
+    # Slow to import, and nodes get their points spelled out.
+    from clevercsv.consistency import ConsistencyDetector
+    from clevercsv.dialect import SimpleDialect
 
     table = (line.strip(" ")[:SAMPLE_CHARACTERS] for line in lines if not line.startswith("#"))
     sample = "\n".join(islice(filter(None, table), SAMPLE_LINES))
-    dialect = Detector().detect(sample, delimiters=list(",;\t| ")) if sample else None
-    return (dialect and dialect.delimiter) or ","
+    sample = re.sub(" +", " ", sample)  # padding would pass for many empty cells
+    dialects = [SimpleDialect(delimiter, '"', "") for delimiter in DELIMITERS]
+    scores = ConsistencyDetector().compute_consistency_scores(sample, dialects)
+    return str(max(dialects, key=lambda dialect: scores[dialect].Q or 0).delimiter)
 
 
 def _rows(lines: list[str], delimiter: str) -> Iterator[Row]:
@@ -112,7 +122,7 @@ def _rows(lines: list[str], delimiter: str) -> Iterator[Row]:
 
 def _coordinates(rows: list[Row], delimiter: str) -> Iterator[Row]:
     """Each point's row, cut down to x, y and z."""
-    header, columns = _find_header(rows, delimiter)
+    header, columns = _find_header(rows[:MAX_OTHER_ROWS], delimiter)
     for row in rows:
         if header and row.line <= header.line:
             continue
@@ -131,10 +141,16 @@ def _coordinates(rows: list[Row], delimiter: str) -> Iterator[Row]:
                 f"has {len(row.cells)} cells, but the header has {len(header.cells)}. Decimal "
                 "commas need semicolons between the cells",
             )
+        if header and delimiter == " " and len(row.cells) < len(header.cells):
+            raise _BadLine(row.line, "lacks a cell, and spaces do not show which")
         if not is_point:
             found = " | ".join(cells)
             advice = "" if header else ", or head their columns x, y and z"
-            raise _BadLine(row.line, f"is not a point ({found:.80}): give three numbers{advice}")
+            raise _BadLine(
+                row.line,
+                f"is not a point ({found:.80}): give three numbers without units or marks "
+                f"between thousands{advice}",
+            )
         yield Row(row.line, cells, 3)
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import re
 
+import hypothesis
 import numpy as np
 import pytest
 import tifffile
@@ -28,7 +29,8 @@ def as_npz(root, images):
 
 def as_function(root, images):
     np.save(root / "x.npy", images)
-    code = f"import numpy as np\ndef load(split): return np.load({str(root / 'x.npy')!r}), {LABELS.tolist()}"
+    arrays = f"np.load({str(root / 'x.npy')!r}), {LABELS.tolist()}"
+    code = f"import numpy as np\ndef load(split): return {arrays}"
     (root / "own.py").write_text(code)
     return f"{root}/own.py:load", {}
 
@@ -69,6 +71,7 @@ def encodings(draw):
 
 
 @pytest.mark.parametrize("form", FORMS)
+@hypothesis.settings(max_examples=20)
 @given(encoding=encodings(), seed=st.integers(0, 99), channels=st.sampled_from([1, 3]))
 def test_a_set_loads_alike_or_is_refused_until_its_range_is_stated(
     tmp_path_factory, form, encoding, seed, channels

@@ -103,7 +103,7 @@ def test_a_dark_picture_is_sent_on_the_scale_of_the_runs_data(tiny, tmp_path, no
 
 def test_pictures_of_a_doubtful_range_are_sent_once_it_is_stated(trained, tmp_path):
     root = shutil.copytree(trained, tmp_path / "run")
-    tifffile.imwrite(tmp_path / "signed.tif", CAT.astype(np.int16) - 128)
+    tifffile.imwrite(tmp_path / "signed.tif", CAT.astype(np.int16) - 128, photometric="rgb")
     arguments = root, tmp_path / "signed.tif", "--snr-db", 5, "--out", tmp_path / "out"
     with pytest.raises(AirfedError, match=r"run from -.*data\.pixel-range.*config\.toml"):
         transmit(*arguments)

@@ -13,7 +13,7 @@ from client_app.data.split_folders import refuse_splits
 from experiment.errors import DataError
 from experiment.pictures import Picture, find_pictures, read_picture, survey_pictures
 from experiment.pixel_levels import Survey
-from experiment.pixel_scale import ScaleRule, Scales
+from experiment.pixel_scale import BY_OWN_RANGE, ScaleRule, Scales
 
 MAX_OWN_SIDE = 256
 DEFAULT_SIDE = 32
@@ -21,14 +21,16 @@ DEFAULT_SIDE = 32
 Shape = tuple[int, int, int]
 
 
-def load_pictures(folder: Path, rule: ScaleRule) -> Dataset:
+def load_pictures(folder: Path, rule: ScaleRule = BY_OWN_RANGE) -> Dataset:
     files = _picture_files(folder)
     survey, scales = _scale(folder, files, rule)
     decoded = Decoded(_read(files, scales))
     return cached_on_scale(str(folder), files, lambda: decoded, survey, scales)
 
 
-def load_classes(folder: Path, side: int, like: Shape | None, rule: ScaleRule) -> Dataset:
+def load_classes(
+    folder: Path, side: int, like: Shape | None, rule: ScaleRule = BY_OWN_RANGE
+) -> Dataset:
     """Bring all pictures to one shape: that of `like`, or one chosen from `side` and the files."""
     files = _picture_files(folder)
     refuse_splits(folder, files)

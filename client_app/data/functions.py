@@ -14,7 +14,7 @@ from client_app.data.cache import Dataset, cached_on_scale
 from client_app.data.named import Split
 from experiment.errors import DataError
 from experiment.extensions import blaming, load_extension
-from experiment.pixel_scale import ScaleRule
+from experiment.pixel_scale import BY_OWN_RANGE, ScaleRule
 from experiment.stored_pixels import as_shown
 
 IMAGE_KEYS = ("images", "image", "img", "x")
@@ -28,7 +28,9 @@ class _Unusable(DataError):
     """What a function returned is no data set, though the function itself did not fail."""
 
 
-def load_from_function(key: str, reference: str, split: Split, rule: ScaleRule) -> Dataset:
+def load_from_function(
+    key: str, reference: str, split: Split, rule: ScaleRule = BY_OWN_RANGE
+) -> Dataset:
     """It is called in every run, since no file tells when what it returns has changed."""
     load, name = load_extension(key, reference), f"what {reference} returns for {split!r}"
     try:
