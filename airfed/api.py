@@ -1,4 +1,4 @@
-"""The names that extensions and scripts need. docs/extending.md describes them."""
+"""The names that parts and scripts need. docs/extending.md and docs/parts.md describe them."""
 
 import os
 from collections.abc import Mapping
@@ -10,25 +10,97 @@ from rich.console import Console
 from airfed.job import Job
 from airfed.launch import launch, load_settings
 from airfed.presets import find_settings_file
-from airfed.testing import StrategyBench
-from experiment.config import Value
-from experiment.errors import AirfedError, SettingsError
+from airfed.testing import AlgorithmBench, PowerBench, SchedulerBench, StrategyBench, UplinkBench
+from channel.channel_models import ChannelModel, Links
+from channel.channel_models.rician import Rician, gauss_markov
+from channel.combiners import Combiner
+from channel.geometry import Complexes, Reals
+from channel.paths import ChannelEstimate
+from channel.power import LinkBudget, Transmitter
+from channel.power_control import PowerControl, PowerPlan
+from channel.schedule import Schedule
+from channel.solvers import SurfaceProblem, SurfaceSolver
+from channel.uplinks import Sender, Signal, Uplink
+from channel.uplinks.analog import AnalogUplink
+from channel.uplinks.reception import Reception
+from client_app.algorithms import Algorithm
+from client_app.device import Device
+from client_app.optimizers import LocalOptimizer
+from client_app.personalization import Personalization
+from client_app.training import Steps
+from experiment.context import RoundContext
+from experiment.errors import AirfedError, SettingsError, explained
 from experiment.layout import RunLayout
-from experiment.storage import read_json, user_path
+from experiment.options import Part, Setting
+from experiment.shard import Shard
+from experiment.storage import Arrays, read_json, user_path
+from models.classification import Classification
 from models.codecs.codec import Codec
+from models.losses import ExtraLoss
+from models.task import Outcome, Task
+from models.transmission import Transmission
 from strategies.clustered import ClusteredAggregation
 from strategies.heard import Heard
 from strategies.ideal import IdealAggregation
+from strategies.optimizers import ServerOptimizer
 from strategies.over_the_air import OverTheAirAggregation
+from strategies.schedulers import Candidates, Scheduler
+from strategies.strategy import WirelessStrategy
+from strategies.weights import Weighting
 
 __all__ = [
     "AirfedError",
+    "Algorithm",
+    "AlgorithmBench",
+    "AnalogUplink",
+    "Arrays",
+    "Candidates",
+    "ChannelEstimate",
+    "ChannelModel",
+    "Classification",
     "ClusteredAggregation",
     "Codec",
+    "Combiner",
+    "Complexes",
+    "Device",
+    "ExtraLoss",
     "Heard",
     "IdealAggregation",
+    "LinkBudget",
+    "Links",
+    "LocalOptimizer",
+    "Outcome",
     "OverTheAirAggregation",
+    "Part",
+    "Personalization",
+    "PowerBench",
+    "PowerControl",
+    "PowerPlan",
+    "Reals",
+    "Reception",
+    "Rician",
+    "RoundContext",
+    "Schedule",
+    "Scheduler",
+    "SchedulerBench",
+    "Sender",
+    "ServerOptimizer",
+    "Setting",
+    "SettingsError",
+    "Shard",
+    "Signal",
+    "Steps",
     "StrategyBench",
+    "SurfaceProblem",
+    "SurfaceSolver",
+    "Task",
+    "Transmission",
+    "Transmitter",
+    "Uplink",
+    "UplinkBench",
+    "Weighting",
+    "WirelessStrategy",
+    "gauss_markov",
     "run",
 ]
 
@@ -36,16 +108,19 @@ __all__ = [
 def run(
     preset: str | Path,
     out: str | os.PathLike[str],
-    settings: Mapping[str, Value] | None = None,
+    settings: Mapping[str, Any] | None = None,
     *,
     engine: str = "local",
     resume: bool = False,
 ) -> dict[str, Any]:
-    """Do as `airfed run` does, silently, and return the run's summary."""
+    """Do as `airfed run` does, silently, and return the run's summary.
+
+    On the local engine, `settings` may give a part or a data function as the object itself.
+    """
     if engine not in ("local", "ray"):
         raise SettingsError(f"The engine is 'local' or 'ray', not {engine!r}.")
-    job = Job(
-        load_settings(find_settings_file(str(preset)), settings or {}), user_path(out), resume
-    )
-    launch(job, engine, nodes=None, superlink=None, console=Console(quiet=True))
+    with explained():
+        chosen = load_settings(find_settings_file(str(preset)), settings or {})
+        job = Job(chosen, user_path(out), resume)
+        launch(job, engine, nodes=None, superlink=None, console=Console(quiet=True))
     return read_json(RunLayout(job.out).summary)

@@ -14,7 +14,7 @@ from rich.table import Table
 
 from airfed.environment import QUIET_FLOWER
 from airfed.presets import describe_presets
-from experiment.errors import AirfedError
+from experiment.errors import AirfedError, explained
 
 app = typer.Typer(
     help="Personalized federated learning over wireless channels.",
@@ -157,6 +157,21 @@ def presets() -> None:
 
 
 @app.command()
+def parts(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[SETTING | [SETTING=]FILE.py:NAME]...", show_default="every built-in part"
+        ),
+    ] = None,
+) -> None:
+    """List the parts that a method is made of, with their entries and options."""
+    from airfed.part_list import show_parts
+
+    show_parts(names or [], console)
+
+
+@app.command()
 def transmit(
     run_dir: Annotated[
         Path, typer.Argument(help="A codec's run folder, or a node's state of one.")
@@ -206,6 +221,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as on Ctrl-C
     try:
-        app()
+        with explained():
+            app()
     except AirfedError as error:
         sys.exit(f"Error: {error}")

@@ -6,17 +6,19 @@ result = TrainedCodec("runs/codec", device=3).transmit("cat.jpg", snr_db=7.5)
 import os
 from dataclasses import dataclass
 
-import torch
-
 from channel.image_link import at_fixed_snr
-from experiment.config import make_settings, read_toml
-from experiment.errors import SettingsError, StorageError
+from experiment.config import make_settings, parse_settings, read_toml
+from experiment.errors import DataError, SettingsError, StorageError
 from experiment.inputs import Inputs
 from experiment.layout import RunLayout
-from experiment.pictures import Picture, read_picture
-from experiment.storage import read_arrays, user_path
+from experiment.parts import entry
+from experiment.pictures import Picture, read_picture, survey_pictures
+from experiment.pixel_levels import Survey
+from experiment.pixel_scale import Scales, described_scales, scales_for_sending
+from experiment.storage import read_arrays, read_json, user_path
 from experiment.streams import stream
-from models.replica import personal_tensors
+from models.catalog import make_replica, make_task
+from models.codecs.codec import Codec
 from models.transmission import Transmission, quality, to_picture
 
 
@@ -37,11 +39,11 @@ class Received:
 class TrainedCodec:
     def __init__(self, run_dir: str | os.PathLike[str], device: int | None = None) -> None:
         """Load a run's codec with one device's personal parts: by default, the first there."""
-        layout = RunLayout(user_path(run_dir))
+        layout = self._layout = RunLayout(user_path(run_dir))
         if not (layout.config.is_file() and layout.shared_weights.is_file()):
             raise StorageError(f"{layout.root} is not the folder of a finished run.")
         self.settings = settings = make_settings(read_toml(layout.config))
-        if settings.task != "transmission":
+        if not issubclass(entry(settings, "task"), Transmission):
             raise SettingsError(f"{layout.root} holds a classifier, not an image codec.")
         devices = range(settings.devices)
         if device is None:
@@ -49,21 +51,31 @@ class TrainedCodec:
         if device not in devices:
             raise SettingsError(f"There is no device {device}: this run has 0 to {devices[-1]}.")
         self.device = device
-        self._task = Transmission(settings, Inputs())
-        self._model = self._task.initial_model().eval()
+        task = make_task(settings, Inputs())
+        replica = make_replica(settings, task)
+        assert isinstance(task, Transmission)
+        assert isinstance(replica.model, Codec)
+        self._task, self._model = task, replica.model.eval()
         weights, _ = read_arrays(layout.shared_weights)
-        if settings.personal.mode == "model" or personal_tensors(self._model, settings.personal):
+        if settings.own_models or replica.personal_names:
             if not layout.personal_weights(device).exists():
                 raise StorageError(
                     f"{layout.root} lacks device {device}'s personal parts. After a deployed run, "
                     "they are on its node alone, under state-dir."
                 )
             weights |= read_arrays(layout.personal_weights(device))[0]
+        if not replica.load_named(weights):
+            raise StorageError(f"The weights in {layout.root} do not fit its config.toml.")
+
+    def scales_for(self, survey: Survey) -> Scales:
+        """Pictures are one set, and share the scale of the run's data where they fit it."""
+        layout, stated = self._layout, self.settings.data.pixel_range
+        recorded = read_json(layout.manifest)["data"] if layout.manifest.exists() else ""
         try:
-            self._model.load_state_dict({name: torch.from_numpy(w) for name, w in weights.items()})
-        except RuntimeError:
-            raise StorageError(
-                f"The weights in {layout.root} do not fit its config.toml."
+            return scales_for_sending(survey, "the pictures", described_scales(recorded), stated)
+        except DataError as error:
+            raise DataError(
+                f"{error} The setting is pixel-range under [data] in {layout.config}."
             ) from None
 
     def transmit(
@@ -71,13 +83,15 @@ class TrainedCodec:
     ) -> Received:
         """Send a picture file, or 8-bit pixels of shape (height, width, 3), over the run's link."""
         if isinstance(picture, str | os.PathLike):
-            picture = read_picture(user_path(picture))
+            path, survey = user_path(picture), Survey()
+            survey_pictures([path], survey)
+            picture = read_picture(path, self.scales_for(survey))
         if picture.dtype != "uint8" or picture.shape[2:] != (3,) or not picture.size:
             raise ValueError(
                 f"Expected uint8 of shape (height, width, 3), not {picture.dtype} {picture.shape}."
             )
         link = at_fixed_snr(
-            self.settings.link, make_settings({"link.snr-db": float(snr_db)}).link.snr_db
+            self.settings.link, parse_settings({"link.snr-db": float(snr_db)}).link.snr_db
         )
         images, copies = self._task.send(
             self._model, [picture], self.device, link, stream(seed, "transmit")

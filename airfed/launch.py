@@ -6,18 +6,26 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 
 from airfed.job import Job
 from airfed.presets import DEFAULT_PRESET, find_settings_file
 from airfed.progress import follow_run
-from airfed.trial import try_parts
 from client_app.data.hosting import Hosting, NodeData, load_node_data
 from client_app.data.sources import locate_source
-from experiment.config import LAUNCH_DEFAULTS, Value, make_settings, parse_assignments, read_toml
+from experiment.combinations import check_parts
+from experiment.config import (
+    LAUNCH_DEFAULTS,
+    make_settings,
+    parse_assignments,
+    plain_values,
+    read_toml,
+)
 from experiment.errors import SettingsError
-from experiment.extensions import EXTENSIBLE, locate, reload_extensions
+from experiment.extensions import EXTENSIBLE, data_functions, locate, references, reload_extensions
+from experiment.held import is_held
 from experiment.layout import RunLayout
 from experiment.notation import is_reference
 from experiment.progress import describe_scores
@@ -26,9 +34,13 @@ from experiment.storage import read_json, user_path
 from server_app.run_folder import check_folder
 
 
-def load_settings(source: Path, changes: Mapping[str, Value], deployed: bool = False) -> Settings:
+def load_settings(source: Path, changes: Mapping[str, Any], deployed: bool = False) -> Settings:
+    return make_settings(load_values(source, changes, deployed))
+
+
+def load_values(source: Path, changes: Mapping[str, Any], deployed: bool = False) -> dict[str, Any]:
     """Lay `changes` over a settings file. Paths become absolute, to hold in any process."""
-    values = read_toml(source) | dict(changes)
+    values = read_toml(source) | plain_values(changes)
     if misplaced := [key for key in LAUNCH_DEFAULTS if key in values]:
         raise SettingsError(f"{misplaced[0]} is for plain `flwr run`. Here, pass --{misplaced[0]}.")
     for key, text in values.items():
@@ -37,12 +49,23 @@ def load_settings(source: Path, changes: Mapping[str, Value], deployed: bool = F
         elif key in EXTENSIBLE and isinstance(text, str) and is_reference(text):
             # Other hosts import an installed module, even if its source lies here.
             values[key] = text if deployed and ".py:" not in text else locate(text)
-    return make_settings(values)
+    return values
+
+
+def check_portable(settings: Settings) -> None:
+    """For an engine that runs parts in other processes."""
+    for key, reference in (references(settings) | data_functions(settings)).items():
+        if is_held(reference):
+            raise SettingsError(
+                f"{key} = {reference!r} exists only in this process. Use the local engine, or "
+                "save it in a file and name it as FILE.py:NAME."
+            )
 
 
 def check_inputs(settings: Settings, trains_here: bool) -> NodeData:
     """Read and partition the data, and try the parts that could fail at once."""
-    reload_extensions(settings)  # a script may have changed the files since its last plan
+    from airfed.trial import try_parts  # imports PyTorch and Flower
+
     load_node_data.cache_clear()
     data = load_node_data(settings, Hosting())
     data.inputs.check()
@@ -80,6 +103,8 @@ def launch(
 ) -> None:
     if not superlink:  # otherwise a default folder is for the server to place
         job = replace(job, out=job.out.absolute())
+    if superlink or engine != "local":
+        check_portable(job.settings)
     layout = RunLayout(job.out)
     try:
         if superlink:
@@ -103,7 +128,8 @@ def launch(
 def _simulate(
     job: Job, engine: str, nodes: int | None, ray_address: str | None, console: Console
 ) -> None:
-    settings = job.settings
+    reload_extensions(job.settings)  # a script may have changed the files since its last run
+    settings = check_parts(job.settings)
     check_folder(RunLayout(job.out), settings, job.resume)
     with console.status("Reading the data"):
         data = check_inputs(settings, trains_here=not ray_address)

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from rich.console import Console
 
-from experiment.config import make_settings
+from experiment.config import parse_settings
 from experiment.errors import DataError, StorageError
-from experiment.layout import RunLayout
 from experiment.pictures import (
     check_header,
     encode_png,
@@ -18,8 +17,8 @@ from experiment.pictures import (
     written_by_airfed,
 )
 from experiment.pixel_levels import Survey
-from experiment.pixel_scale import Scales, describe_scales, described_scales, scales_for_sending
-from experiment.storage import read_json, user_path, write_atomically
+from experiment.pixel_scale import describe_scales
+from experiment.storage import user_path, write_atomically
 
 
 def transmit_files(
@@ -32,7 +31,7 @@ def transmit_files(
     console: Console,
 ) -> None:
     """A damaged picture is named at the end, and does not hold up the others."""
-    make_settings({"link.snr-db": snr_db})
+    parse_settings({"link.snr-db": snr_db})
     targets, failures = _plan_targets(sources, user_path(out)), []
     survey: Survey = {}
 
@@ -50,9 +49,7 @@ def transmit_files(
 
         codec = TrainedCodec(run_dir, device)
         keep_sound(lambda source: survey_pictures([source], survey))
-        scales = _choose_scales(
-            survey, RunLayout(user_path(run_dir)), codec.settings.data.pixel_range
-        )
+        scales = codec.scales_for(survey)
         console.print(f"Device {codec.device} at {snr_db:g} dB")
         if phrases := describe_scales(survey, scales):
             console.print(f"Reading {', '.join(phrases)}")
@@ -69,17 +66,6 @@ def transmit_files(
         )
     if failures:
         raise DataError("\n".join(failures))
-
-
-def _choose_scales(survey: Survey, layout: RunLayout, pixel_range: str) -> Scales:
-    """The pictures are one set, and share the scale of the run's data where they fit it."""
-    recorded = read_json(layout.manifest)["data"] if layout.manifest.exists() else ""
-    try:
-        return scales_for_sending(survey, "the pictures", described_scales(recorded), pixel_range)
-    except DataError as error:
-        raise DataError(
-            f"{error} The setting is pixel-range under [data] in {layout.config}."
-        ) from None
 
 
 def _plan_targets(sources: list[Path], out: Path) -> dict[Path, Path]:

@@ -1,41 +1,59 @@
-"""Trying, before a run starts, what only built objects can tell: models, solvers, strategies."""
+"""Trying users' parts before a run starts, in one round that leaves no trace."""
+
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from channel.fading import draw_channels
-from channel.power import PowerRule
-from channel.surface import solve_phases
+from airfed.testing.loop import MemoryLoop
 from client_app.data.hosting import NodeData
-from experiment.extensions import blaming, references
-from experiment.notation import is_reference
-from experiment.settings import Settings
-from experiment.streams import stream
+from client_app.device import Device
+from client_app.learning import Learning
+from client_app.rounds import Assignment, Contribution
+from client_app.scoring import model_in_use
+from client_app.trial import LEARNING_KEYS, trial_trainer
+from experiment.errors import DivergedError, FederationError
+from experiment.extensions import blaming_any, references
+from experiment.messages import Instruction
+from experiment.settings import Aggregation, Settings
+from strategies.catalog import strategy_class
+
+TRAINED_DEVICES = 3
+MOST_TRIED_ENTRIES = 20_000_000  # over all devices: about a second
+
+
+@dataclass
+class FewTrain:
+    """A few devices train, and the others send copies of what those send."""
+
+    learning: Learning
+    cohort_size: int = 1
+    done: list[Contribution] = field(default_factory=list)
+
+    def train(self, instruction: Instruction, cohort: list[Assignment]) -> list[Contribution]:
+        ((id_, state, _),), learning = cohort, self.learning
+        if len(self.done) < TRAINED_DEVICES:
+            self.done += learning.train(instruction, cohort)
+            shard, shared = learning.shard_of(id_), learning.receive(instruction, id_)
+            model_in_use(Device(id_, shard, state, learning.trainer, 1, shared), trained=True)
+        return [deepcopy(self.done[id_ % len(self.done)])]
 
 
 def try_parts(settings: Settings, data: NodeData, trains_here: bool) -> None:
-    """Imports wait until they are needed, since PyTorch and Flower take seconds."""
-    own = references(settings)
+    """A strategy is only imported: it may do anything, and so is left to the run."""
     needs_gpu = trains_here and settings.compute.accelerator == "cuda"
-    if settings.personal.layers or needs_gpu or "model" in own:
-        _try_model(settings, data, "cuda" if needs_gpu else "cpu")
-    if "surface.solver" in own:
-        rule = PowerRule.from_settings(settings.uplink, 1)
-        with blaming("surface.solver", settings.surface.solver):
-            solve_phases(settings, rule, 1, [0], np.ones(1), draw_channels(settings, 1, [0])[1])
-    if "aggregation.strategy" in own:
-        from strategies.catalog import strategy_class
-
-        strategy_class(settings)
-
-
-def _try_model(settings: Settings, data: NodeData, accelerator: str) -> None:
-    from client_app.training import random_batches
-    from client_app.workbench import Workbench
-
-    compute = settings.compute.model_copy(update={"accelerator": accelerator, "compile": False})
-    bench = Workbench(settings.model_copy(update={"compute": compute}), data.inputs)
-    if is_reference(settings.model):
-        shard, rng = data.train_shard(0, data.inputs), stream(settings.seed, "trial")
-        batch = next(random_batches(bench.task, shard, 0, rng))
-        with blaming("model", settings.model):
-            bench.replica.gradient(bench.task.forward(bench.replica.model.train(), batch).loss)
+    trainer = trial_trainer(settings, data, "cuda" if needs_gpu else "cpu")
+    strategy_class(settings)
+    own = references(settings)
+    if not own.keys() - {*LEARNING_KEYS, "aggregation.strategy"}:
+        return
+    if settings.devices * trainer.shared_entries > MOST_TRIED_ENTRIES:
+        return
+    aggregation = settings.aggregation.model_copy(update={"strategy": Aggregation().strategy})
+    learner = FewTrain(Learning(trainer, lambda device: data.train_shard(device, data.inputs)))
+    samples = np.array([len(train) for train, _ in data.shards.values()])
+    plain, model = settings.model_copy(update={"aggregation": aggregation}), trainer.initial_model
+    # Whether a setting diverges is for the run to find, and copied updates may well mislead.
+    with blaming_any(own), suppress(DivergedError, FederationError):
+        MemoryLoop(plain, learner, trainer.replica.split(model)[0], samples, nodes=1).step()

@@ -1,17 +1,15 @@
-"""Block fading and its imperfect estimates.
+"""Drawing a round's channels: the geometry gives the links, and the channel model fades them."""
 
-A channel holds still for one round. A device's algorithm is handed a `ChannelEstimate`; the
-`TrueChannel` is applied only to the signal that the algorithm has produced.
-"""
-
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
+from channel.channel_models import ChannelModel, Links
+from channel.channel_models.rician import gauss_markov as gauss_markov
 from channel.geometry import (
     Complexes,
     Reals,
+    antenna_positions,
     direct_gain,
     distance,
     element_positions,
@@ -19,106 +17,80 @@ from channel.geometry import (
     line_of_sight,
     place,
 )
+from channel.paths import ChannelEstimate as ChannelEstimate
+from channel.paths import Paths as Paths
+from channel.paths import TrueChannel as TrueChannel
 from channel.power import noise_variance
-from experiment.settings import MAX_ROUNDS, Settings
-from experiment.streams import complex_normal, stream
+from experiment.errors import SettingsError
+from experiment.parts import build
+from experiment.settings import Settings
 
-
-@dataclass(frozen=True)
-class Paths:
-    """Complex amplitudes from devices to the server."""
-
-    direct: Complexes
-    """Shape (devices,)."""
-    cascade: Complexes
-    """Shape (devices, elements): cₙ, the product of both hops through element n."""
-
-    def combined(self, phases: Reals) -> Complexes:
-        """h = h_direct + Σ cₙ·exp(jφₙ), eq. 4."""
-        return np.asarray(self.direct + (self.cascade * np.exp(1j * phases)).sum(axis=-1))
-
-
-class TrueChannel(Paths):
-    """What the air does."""
-
-
-class ChannelEstimate(Paths):
-    """What devices and server believe that it does."""
+Logs = dict[str, Reals]
 
 
 def draw_channels(
     settings: Settings, round_: int, devices: Sequence[int]
 ) -> tuple[TrueChannel, ChannelEstimate]:
-    """Draw the direct link and both hops of every element, each with its own estimation error."""
-    placement = place(settings, devices)
-    server, elements = placement.server, element_positions(placement)
-    positions, surfaces = placement.devices[:, None], placement.surfaces[:, None]
-    # All devices share the hop from a central surface to the server.
-    owners = [0] * len(devices) if settings.surface.kind == "central" else devices
+    """The paths from `devices` to the server's first antenna, and their estimates."""
+    truth, estimate = draw_array_channels(settings, round_, devices)
+    return truth.through(None), estimate.through(None)
 
-    def link(name: str, keys: Sequence[int], gain: Reals, sight: Complexes) -> Complexes:
-        return draw_link(settings, name, round_, keys, gain, sight)
+
+def draw_array_channels(
+    settings: Settings, round_: int, devices: Sequence[int], logs: Logs | None = None
+) -> tuple[TrueChannel, ChannelEstimate]:
+    """The paths to every antenna. The direct link and each hop have their own CSI error."""
+    placement = place(settings, devices)
+    server, antennas = placement.server, antenna_positions(placement)[:, None]
+    positions, surfaces = placement.devices[:, None, None], placement.surfaces[:, None, None]
+    elements = element_positions(placement)[:, None]
+
+    def link(name: str, owners: Sequence[int], metres: Reals, sight: Complexes) -> Complexes:
+        gain = direct_gain(metres) if name == "direct" else hop_gain(metres)
+        drawn = draw_links(settings, name, round_, owners, metres, gain, sight, logs)
+        return drawn.swapaxes(1, 2)
 
     direct = link(
-        "direct",
-        devices,
-        direct_gain(distance(positions, server)),
-        line_of_sight(positions, server),
+        "direct", devices, distance(positions, server), line_of_sight(positions, antennas)
     )[..., 0]
     incoming = link(
-        "incoming",
-        devices,
-        hop_gain(distance(positions, surfaces)),
-        line_of_sight(positions, elements),
+        "incoming", devices, distance(positions, surfaces), line_of_sight(positions, elements)
     )
+    owners = [0] * len(devices) if settings.surface.is_central else devices
     outgoing = link(
-        "outgoing", owners, hop_gain(distance(surfaces, server)), line_of_sight(elements, server)
+        "outgoing", owners, distance(surfaces, server), line_of_sight(elements, antennas)
     )
     cascade = incoming * outgoing
     return TrueChannel(direct[0], cascade[0]), ChannelEstimate(direct[1], cascade[1])
 
 
-def draw_link(
-    settings: Settings, name: str, round_: int, keys: Sequence[int], gain: Reals, sight: Complexes
+def draw_links(
+    settings: Settings,
+    name: str,
+    round_: int,
+    owners: Sequence[int],
+    metres: Reals,
+    gain: Reals,
+    sight: Complexes,
+    logs: Logs | None = None,
 ) -> Complexes:
-    """Draw Rician coefficients of mean power `gain`, a row from each key's stream.
-
-    `sight` holds the line-of-sight phasors, shape (keys, coefficients). The result stacks the true
-    coefficients and their estimates: shape (2, keys, coefficients).
-    """
-    channel = settings.channel
+    """The true coefficients stacked on their estimates: shape (2, rows, antennas, coefficients)."""
     if not sight.size:
         return np.zeros((2, *sight.shape), np.complex128)
-
-    def white(purpose: str, at: int) -> Complexes:
-        streams = (stream(settings.seed, f"{name} {purpose}", at, key) for key in keys)
-        return np.stack([complex_normal(rng, sight.shape[1]) for rng in streams])
-
-    scattered = gauss_markov(lambda at: white("fading", at), channel.correlation, round_)
-    true = np.sqrt(gain / (1 + channel.rician_k)) * (np.sqrt(channel.rician_k) * sight + scattered)
+    channel = settings.channel
     reference = gain if channel.error_reference == "link-gain" else noise_variance(settings.uplink)
-    error = np.sqrt(channel.estimation_error * reference) * white("error", round_)
-    return np.stack([true, true + error])
+    variance = np.broadcast_to(channel.estimation_error * reference, gain.shape)
+    logs = {} if logs is None else logs
+    links = Links(name, settings.seed, round_, owners, metres, gain, sight, variance, logs)
 
+    def checked(coefficients: Complexes) -> Complexes:
+        if np.shape(coefficients) != links.shape or not np.isfinite(coefficients).all():
+            raise SettingsError(
+                f"channel.model = {channel.model!r} must give finite coefficients of shape "
+                f"links.shape = {links.shape}, and gave shape {np.shape(coefficients)}."
+            )
+        return np.array(coefficients, np.complex128)
 
-def gauss_markov(white: Callable[[int], Complexes], correlation: float, round_: int) -> Complexes:
-    """Sample a stationary CN(0, 1) process with E[h_t·conj(h_s)] = ρ^|t − s| at one round.
-
-    The usual recursion would need state from round to round. Bisecting time instead, and drawing
-    each midpoint given its two ends, is exact and takes at most 19 draws from `white(round)`.
-    """
-    if correlation == 0:
-        return white(round_)
-    start, end = 0, 1 << MAX_ROUNDS.bit_length()
-    first, across = white(start), correlation**end
-    last = across * first + np.sqrt(1 - across**2) * white(end)
-    while start != round_:
-        middle = (start + end) // 2
-        half = correlation ** (middle - start)
-        spread = np.sqrt((1 - half**2) / (1 + half**2))
-        value = half / (1 + half**2) * (first + last) + spread * white(middle)
-        if round_ < middle:
-            end, last = middle, value
-        else:
-            start, first = middle, value
-    return first
+    model: ChannelModel = build(settings, "channel.model")
+    true = checked(model.fade(links))
+    return np.stack([true, checked(model.estimate(links, true.copy()))])

@@ -35,19 +35,18 @@ class Placement:
     surfaces: Reals
     elements: int
     """Elements of the surface that each device reaches; 0 without one."""
+    antennas: int = 1
 
 
 def place(settings: Settings, devices: Sequence[int]) -> Placement:
     geometry, surface = settings.geometry, settings.surface
     positions = _positions(settings.seed, settings.devices, geometry.devices)[list(devices)]
-    if surface.kind == "central":
+    if surface.is_central:
         surfaces = np.broadcast_to(parse_point(geometry.central_surface), positions.shape)
     else:
         surfaces = positions + np.array([0, 0, PERSONAL_SURFACE_HEIGHT_METRES])
-    elements = (
-        surface.elements * {"none": 0, "personal": 1, "central": settings.devices}[surface.kind]
-    )
-    return Placement(np.array(parse_point(geometry.server)), positions, surfaces, elements)
+    server, antennas = np.array(parse_point(geometry.server)), settings.receiver.antennas
+    return Placement(server, positions, surfaces, settings.reached_elements, antennas)
 
 
 def distance(start: Reals, end: Reals) -> Reals:
@@ -71,13 +70,22 @@ def hop_gain(metres: Reals) -> Reals:
 
 def element_positions(placement: Placement) -> Reals:
     """A surface is a row of elements along y. Shape (devices, elements, 3)."""
-    offsets = (np.arange(placement.elements) - (placement.elements - 1) / 2) * ELEMENT_SIDE
-    return np.asarray(placement.surfaces[:, None] + offsets[:, None] * np.array([0, 1, 0]))
+    return np.asarray(placement.surfaces[:, None] + _row(placement.elements, ELEMENT_SIDE))
+
+
+def antenna_positions(placement: Placement) -> Reals:
+    """The server's antennas are a row along y, half a wavelength apart. Shape (antennas, 3)."""
+    return placement.server + _row(placement.antennas, WAVELENGTH / 2)
 
 
 def line_of_sight(start: Reals, end: Reals) -> Complexes:
     """The unit phasor of a straight path."""
     return np.exp(-2j * np.pi * distance(start, end) / WAVELENGTH)
+
+
+def _row(count: int, spacing: float) -> Reals:
+    offsets = (np.arange(count) - (count - 1) / 2) * spacing
+    return np.asarray(offsets[:, None] * np.array([0, 1, 0]))
 
 
 @lru_cache(maxsize=1)

@@ -59,18 +59,13 @@ def draw_image_link(
 
 
 def device_link(settings: Settings, device: int) -> Link:
+    return spread_link(settings.link, device, settings.devices)
+
+
+def spread_link(link: Link, device: int, devices: int) -> Link:
     """The link with one device's own mean SNR."""
-    link = settings.link
-    position = 2 * device / (settings.devices - 1) - 1 if settings.devices > 1 else 0
+    position = 2 * device / (devices - 1) - 1 if devices > 1 else 0
     return link.model_copy(update={"snr_db": link.snr_db + position * link.device_spread_db})
-
-
-def highest_trained_snr_db(settings: Settings, device: int) -> float:
-    """Three deviations above the highest mean SNR from which a device's codec has learnt."""
-    link = device_link(
-        settings, settings.devices - 1 if settings.personal.mode == "none" else device
-    )
-    return link.snr_db + 3 * link.snr_sd_db
 
 
 def at_fixed_snr(link: Link, snr_db: float) -> Link:

@@ -1,73 +1,118 @@
-"""Channel inversion under a power budget.
+"""The uplink's link budget, and channel inversion within it.
 
-A device that wants the server to add the vector u sends x = a·β·u/ĥ (eq. 5 and 7). The back-off
-a ≤ 1 keeps ‖x‖² within the budget P. Real coordinates ride on the in-phase part of the channel.
+A device that wants the server to add the vector u sends x = b·u. Inversion takes b = a·β/ĥ
+(PROAR-PFed's eq. 5 and 7), where the back-off a ≤ 1 keeps ‖x‖² within the budget P. Real entries
+ride on the in-phase part of the channel, one for each channel use.
 """
 
 import math
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from channel.geometry import Reals
+from experiment.parts import load
+from experiment.registry import KINDS
 from experiment.settings import Uplink
 
 REFERENCE_NOISE_SD = 0.1  # σ at 20 dB
-MAX_RECEIVE_SCALE = 1e15  # stands in for the infinite headroom of a zero update
+MAX_RECEIVE_SCALE = 1e15  # stands in for the infinite β that a zero update allows
 ROUNDING_MARGIN = 1 - 1e-12  # so that a device at full power never rounds to above it
 
 
 def noise_variance(uplink: Uplink) -> float:
-    """σ², for each real coordinate."""
+    """σ², for each real entry."""
     return float(10 ** (-uplink.snr_db / 10))
 
 
 @dataclass(frozen=True)
-class PowerRule:
-    budget: float
-    """P, for the whole vector."""
-    floor: float
-    """The least β. Devices back off against it, and so need not wait to learn the round's β."""
-    adaptive: bool
-    noise_sd: float
+class LinkBudget:
+    """What the `uplink` settings come to for a payload of some length. All are linear."""
 
-    @classmethod
-    def from_settings(cls, uplink: Uplink, parameters: int) -> "PowerRule":
+    power: float
+    """P, the most that ‖x‖² may be, for a sender's whole vector in one round."""
+    noise_sd: float
+    """σ, of the receiver's noise in each real entry."""
+    nominal_scale: float
+    """β₀, the denoising factor that `uplink.receive-scale` sets."""
+
+    @staticmethod
+    def of(uplink: Uplink, entries: int) -> "LinkBudget":
         noise_sd = math.sqrt(noise_variance(uplink))
         scaling = noise_sd / REFERENCE_NOISE_SD if uplink.scale_with_noise else 1
-        return cls(
-            budget=parameters / uplink.budget_entries if uplink.budget_entries else 1.0,
-            floor=uplink.receive_scale * scaling,
-            adaptive=uplink.power_control != "fixed",
-            noise_sd=noise_sd,
-        )
+        power = entries / uplink.budget_entries if uplink.budget_entries else 1.0
+        return LinkBudget(power, noise_sd, uplink.receive_scale * scaling)
 
     def required_gain(self, weights: Reals, learning_rate: float, clip_norm: float) -> Reals:
-        """rᵢ = √(3/P)·β·αᵢ·η·G, the amplitude that eq. 7 asks of a device's channel."""
-        return math.sqrt(3 / self.budget) * self.floor * weights * learning_rate * clip_norm
+        """rₖ = √(3/P)·β₀·αₖ·η·G, the amplitude that eq. 7 asks of a device's channel."""
+        return math.sqrt(3 / self.power) * self.nominal_scale * weights * learning_rate * clip_norm
 
-    def headroom(self, inverted_norm: float) -> float:
+    def max_scale(self, inverted_norm: float) -> float:
         """The largest β at which a signal with ‖u/ĥ‖ = `inverted_norm` needs no back-off."""
         if inverted_norm == 0:
             return MAX_RECEIVE_SCALE
-        return min(ROUNDING_MARGIN * math.sqrt(self.budget) / inverted_norm, MAX_RECEIVE_SCALE)
+        return min(ROUNDING_MARGIN * math.sqrt(self.power) / inverted_norm, MAX_RECEIVE_SCALE)
 
-    def receive_scale(self, headrooms: list[float]) -> float:
-        """The round's β: the floor or, if adaptive, as much as the weakest sender can serve."""
-        return max(self.floor, min(headrooms)) if self.adaptive else self.floor
 
-    def invert(self, estimate: complex, norm: float) -> "Precoder":
-        """Precode a vector of length `norm` at the floor of β."""
-        if estimate == 0:
-            return Precoder(gain=0, headroom=0.0, power=0.0)
-        headroom = self.headroom(norm / abs(estimate))
-        gain = min(self.floor, headroom) / estimate
-        return Precoder(gain, headroom, power=float(np.square(abs(gain) * norm)))
+@dataclass(frozen=True)
+class Transmitter:
+    """All that a device knows when it sets its transmit coefficient b."""
+
+    budget: LinkBudget
+    estimate: complex
+    """ĥ, with its surface and the server's beamformer set."""
+    norm: float
+    """‖u‖ = α·‖Δ‖, so that its power will be |b|²·`norm`²."""
+    scale: float
+    """The β that the server planned."""
+    planned_gain: complex | None = None
+    """The b that the server planned for it, if any."""
+
+    @property
+    def max_scale(self) -> float:
+        """The largest β that it can serve by inversion."""
+        return self.budget.max_scale(self.norm / abs(self.estimate)) if self.estimate else 0.0
+
+    def invert(self) -> complex:
+        """b = β/ĥ, or as much of it as the budget allows."""
+        return min(self.scale, self.max_scale) / self.estimate if self.estimate else 0
+
+    def limit(self, gain: complex) -> complex:
+        """`gain`, scaled down if it would exceed the budget."""
+        return gain * min(1, self.budget.max_scale(abs(gain) * self.norm))
 
 
 @dataclass(frozen=True)
 class Precoder:
+    """The result of `PowerRule.invert`."""
+
     gain: complex
-    """a·β/ĥ: the transmitted signal is this times the vector."""
     headroom: float
     power: float
+
+
+class PowerRule(LinkBudget):
+    """The released form of a `LinkBudget` together with fixed or adaptive power control."""
+
+    headroom = LinkBudget.max_scale
+
+    def __init__(self, budget: float, floor: float, adaptive: bool, noise_sd: float) -> None:
+        super().__init__(budget, noise_sd, floor)
+        self.budget, self.floor, self.adaptive = budget, floor, adaptive
+
+    @classmethod
+    def from_settings(cls, uplink: Uplink, parameters: int) -> Self:
+        link = LinkBudget.of(uplink, parameters)
+        adaptive = not load(
+            KINDS["uplink.power-control"].entries[uplink.power_control]
+        ).dynamic_steps
+        return cls(link.power, link.nominal_scale, adaptive, link.noise_sd)
+
+    def receive_scale(self, headrooms: list[float]) -> float:
+        return max(self.floor, min(headrooms)) if self.adaptive else self.floor
+
+    def invert(self, estimate: complex, norm: float) -> Precoder:
+        transmitter = Transmitter(self, estimate, norm, self.floor)
+        gain = transmitter.invert()
+        return Precoder(gain, transmitter.max_scale, float(np.square(abs(gain) * norm)))

@@ -1,23 +1,37 @@
 """What the air and the receiver do to transmitted signals."""
 
+from typing import Protocol
+
 import numpy as np
 
 from channel.geometry import Reals
-from channel.power import PowerRule, Precoder
+from channel.power import LinkBudget
 
 
-def propagate(vector: Reals, precoder: Precoder, true_channel: complex) -> Reals:
-    """One device's term of eq. 3, Re(h·x). The terms of all devices add up in the air."""
+class Precoded(Protocol):
+    @property
+    def gain(self) -> complex: ...
+
+
+def propagate(vector: Reals, precoder: Precoded, true_channel: complex) -> Reals:
+    """One device's term Re(h·b·u) of PROAR-PFed's eq. 3. All devices' terms add up in the air."""
     return (true_channel * precoder.gain).real * vector
 
 
-def receive(signal: Reals, rule: PowerRule, scale: float, rng: np.random.Generator) -> Reals:
-    """Add receiver noise once and divide by β, eq. 6.
+def receive(
+    signal: Reals,
+    budget: LinkBudget,
+    scale: float,
+    rng: np.random.Generator,
+    planned_scale: float | None = None,
+) -> Reals:
+    """Add receiver noise once and divide by β = `scale`, eq. 6.
 
-    `signal` was precoded at the floor of β. Raising β to `scale` multiplies every sender's signal
-    alike, so it can be done after the sum. The noise does not depend on the received power.
+    `signal` was precoded for `planned_scale`, by default β₀. Raising β multiplies every sender's
+    signal alike, so it can be done after the sum. The noise does not depend on the received power.
     """
-    return (signal * (scale / rule.floor) + rng.normal(0, rule.noise_sd, signal.shape)) / scale
+    boost = scale / (planned_scale or budget.nominal_scale)
+    return (signal * boost + rng.normal(0, budget.noise_sd, signal.shape)) / scale
 
 
 def broadcast(parameters: Reals, snr_db: float, rng: np.random.Generator) -> Reals:

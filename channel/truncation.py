@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from channel.fading import draw_link
+from channel.fading import draw_links
 from channel.geometry import Complexes, Reals, direct_gain, distance, line_of_sight, place
-from channel.power import PowerRule
+from channel.power import LinkBudget
 from experiment.combinations import MIN_DISTANCE_METRES
 from experiment.settings import Settings
+from experiment.shard import Indices
 
 
 @dataclass(frozen=True)
@@ -23,27 +24,41 @@ class EntryChannel:
     """Where the estimated gain passes the threshold."""
 
 
+def clusters_of(devices: Indices, size: int) -> dict[int, list[int]]:
+    """Group positions in `devices` by cluster. Device i is in cluster i // size."""
+    clusters: dict[int, list[int]] = {}
+    for position, device in enumerate(devices.tolist()):
+        clusters.setdefault(device // size, []).append(position)
+    return clusters
+
+
 def draw_entry_channel(
     settings: Settings, round_: int, cluster: int, members: Sequence[int], entries: int
 ) -> EntryChannel:
     """Draw the direct link of an intermediate server that stands amid its `members`."""
     placement = place(settings, members)
     position = placement.devices.mean(axis=0)
-    gain = direct_gain(np.maximum(distance(position, placement.server), MIN_DISTANCE_METRES))
-    sight = np.full((1, entries), line_of_sight(position, placement.server))
-    true, estimate = draw_link(settings, "entries", round_, [cluster], gain, sight)[:, 0]
-    return EntryChannel(true, estimate, np.abs(estimate) ** 2 > settings.uplink.truncation * gain)
+    metres = np.full(
+        (1, 1, 1), max(distance(position, placement.server).item(), MIN_DISTANCE_METRES)
+    )
+    gain = direct_gain(metres)
+    sight = np.full((1, 1, entries), line_of_sight(position, placement.server))
+    true, estimate = draw_links(settings, "entries", round_, [cluster], metres, gain, sight)[
+        :, 0, 0
+    ]
+    usable = np.abs(estimate) ** 2 > settings.uplink.truncation * gain.item()
+    return EntryChannel(true, estimate, usable)
 
 
 def send_truncated(
-    vector: Reals, channel: EntryChannel, rule: PowerRule
+    vector: Reals, channel: EntryChannel, budget: LinkBudget
 ) -> tuple[Reals, float, float]:
-    """Invert the usable entries at the floor of β, backing off into the budget.
+    """Invert the usable entries at β₀, backing off into the budget.
 
-    Returns the signal as it arrives, the sender's headroom and its transmit power.
+    Returns the signal as it arrives, the largest β that the sender could serve, and its power ‖x‖².
     """
     inverted = np.zeros_like(channel.estimate)
     np.divide(vector, channel.estimate, out=inverted, where=channel.usable)
-    headroom = rule.headroom(float(np.sqrt(np.square(np.abs(inverted)).sum())))
-    sent = min(rule.floor, headroom) * inverted
-    return (channel.true * sent).real, headroom, float(np.square(np.abs(sent)).sum())
+    max_scale = budget.max_scale(float(np.sqrt(np.square(np.abs(inverted)).sum())))
+    sent = min(budget.nominal_scale, max_scale) * inverted
+    return (channel.true * sent).real, max_scale, float(np.square(np.abs(sent)).sum())

@@ -8,9 +8,10 @@ from flwr.clientapp import ClientApp
 from flwr.common.constant import ErrorCode
 
 from client_app.data.hosting import Hosting, load_node_data
-from experiment.errors import AirfedError
-from experiment.extensions import reload_extensions
+from experiment.errors import AirfedError, explained
+from experiment.extensions import data_functions, reload_extensions
 from experiment.messages import Content, Instruction, Invitation
+from experiment.parts import settle_options
 
 if TYPE_CHECKING:
     from client_app.node import Node
@@ -21,12 +22,27 @@ app = ClientApp()
 @app.query()
 def introduce(message: Message, context: Context) -> Message:
     def answer() -> Content:
-        settings = Invitation.unpack(message.content).settings
+        from client_app.hardware import Hardware  # imports PyTorch
+        from client_app.trial import learning_references, trial_trainer
+
+        invitation, hosting = (
+            Invitation.unpack(message.content),
+            Hosting.from_config(context.node_config),
+        )
+        settings, so_far = invitation.settings, invitation.arithmetic
         # Files may have changed since an earlier run in this process.
         extensions = reload_extensions(settings)
         load_node_data.cache_clear()
-        data = load_node_data(settings, Hosting.from_config(context.node_config))
-        return data.introduction().model_copy(update={"extensions": extensions})
+        if data_functions(settings) and not hosting.train_data:  # which a server need not have
+            settle_options(settings)
+        data = load_node_data(settings, hosting)
+        own = so_far[hosting.partition % len(so_far)] if so_far else None
+        arithmetic = Hardware.choose(settings, invitation.deployed, own).arithmetic
+        if learning_references(settings):
+            trial_trainer(settings, data, arithmetic.accelerator)
+        return data.introduction().model_copy(
+            update={"extensions": extensions, "arithmetic": arithmetic}
+        )
 
     return _reply(message, answer)
 
@@ -42,8 +58,7 @@ def evaluate(message: Message, context: Context) -> Message:
 
 
 def _open_node(message: Message, context: Context) -> "Node":
-    # A deployed node starts a process for each message, and an introduction needs no PyTorch.
-    from client_app.node import Node
+    from client_app.node import Node  # imports PyTorch
 
     return Node.open(context.node_config, Instruction.unpack(message.content))
 
@@ -51,6 +66,7 @@ def _open_node(message: Message, context: Context) -> "Node":
 def _reply(message: Message, answer: Callable[[], Content]) -> Message:
     """Send an expected failure back as its message alone, without a traceback."""
     try:
-        return Message(answer().pack(), reply_to=message)
+        with explained():
+            return Message(answer().pack(), reply_to=message)
     except AirfedError as error:
         return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, str(error)), reply_to=message)

@@ -2,7 +2,8 @@
 
 Compiling the network alone would leave the link, the losses and autograd's bookkeeping in Python,
 which matters at these widths. A recording holds only for a network that draws nothing at random,
-updates no buffer and never branches on its data, so users' models are not recorded.
+updates no buffer and never branches on its data, so only parts that declare themselves `static` are
+recorded.
 """
 
 import warnings

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import torch
 
 from experiment.errors import SettingsError
+from experiment.messages import Arithmetic
+from experiment.parts import declares, entry
 from experiment.settings import Settings
 
 STEPS_WORTH_COMPILING = 4000  # the first run on a machine compiles for some minutes
@@ -20,24 +22,54 @@ class Hardware:
     compiles: bool
 
     @classmethod
-    def choose(cls, settings: Settings, deployed: bool = False) -> "Hardware":
-        compute = settings.compute
+    def choose(
+        cls, settings: Settings, deployed: bool = False, so_far: Arithmetic | None = None
+    ) -> "Hardware":
+        """In a run that has begun, `auto` goes on meaning what it has meant `so_far`."""
+        kept = {k: v for k, v in so_far or () if getattr(settings.compute, k) == "auto"}
+        compute = settings.compute.model_copy(update=kept)
+
+        def refuse(key: str, lack: str, instead: str) -> SettingsError:
+            asked = f"compute.{key} = {getattr(compute, key)!r}".replace("True", "true")
+            if key not in kept:
+                return SettingsError(f"{asked}, but {lack}.")
+            return SettingsError(
+                f"This run has used {asked} so far, but {lack}. To go on with other rounding, "
+                f"set compute.{key}={instead}."
+            )
+
         on_gpu = compute.accelerator != "cpu" and torch.cuda.is_available()
         if compute.accelerator == "cuda" and not on_gpu:
-            raise SettingsError("compute.accelerator = 'cuda', but PyTorch sees no GPU here.")
+            raise refuse("accelerator", "PyTorch sees no GPU here", "cpu")
         bfloat16 = compute.precision == "bfloat16" or (
             compute.precision == "auto" and _has_bfloat16(on_gpu)
         )
-        has_compiler = shutil.which(os.environ.get("CXX", "g++")) is not None
-        if compute.compile is True and not (has_compiler or on_gpu):
-            raise SettingsError("compute.compile = true needs g++, or a C++ compiler in CXX.")
+        wanted = compute.compile if _can_be_recorded(settings) else False
+        has_compiler = bool(wanted) and shutil.which(os.environ.get("CXX", "g++")) is not None
+        if wanted is True and not (has_compiler or on_gpu):
+            raise refuse("compile", "that needs g++, or a C++ compiler in CXX", "false")
         # A deployed node starts afresh for every message, so it would never earn the time back.
         worth_it = _steps(settings) >= STEPS_WORTH_COMPILING and not (deployed or on_gpu)
-        compiles = has_compiler and worth_it if compute.compile == "auto" else compute.compile
+        compiles = has_compiler and worth_it if wanted == "auto" else wanted
         return cls("cuda" if on_gpu else "cpu", bfloat16, compiles)
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return Arithmetic(
+            accelerator="cuda" if self.accelerator == "cuda" else "cpu",
+            precision="bfloat16" if self.bfloat16 else "float32",
+            compile=self.compiles,
+        )
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.accelerator, torch.bfloat16, self.bfloat16, cache_enabled=False)
+
+
+def _can_be_recorded(settings: Settings) -> bool:
+    """See `client_app.compiling`."""
+    return declares(entry(settings, "task"), "recordable") and all(
+        declares(entry(settings, key), "static") for key in ("model", "loss.extra")
+    )
 
 
 def _has_bfloat16(on_gpu: bool) -> bool:

@@ -1,16 +1,20 @@
-"""SGD, Adam and Muon on a replica's flat parameters, and the schedules of their rates.
+"""Local optimizers: SGD, Adam and Muon on a replica's flat parameters.
 
 `torch.optim` would need an object for each device, and its Muon iterates in bfloat16, which most
 processors only emulate. Here a device's whole state is two arrays.
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections import defaultdict
+from dataclasses import dataclass
+from typing import Annotated
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from experiment.settings import Local, Personal, Settings
+from experiment.options import Setting
 from experiment.storage import Arrays
 from models.network import declared, is_within
 from models.replica import Replica
@@ -20,46 +24,70 @@ NEWTON_SCHULZ_STEPS, NEWTON_SCHULZ = 5, (3.4445, -4.7750, 2.0315)
 ADAM_TYPICAL_RMS = 0.2
 
 
-def learning_rate(settings: Settings, part: Local | Personal, round_: int) -> float:
-    """The rate of the shared or the personal part in a round, counted from 1."""
-    factor = 1.0
-    if part.schedule == "inverse-sqrt":
-        factor = 1 / math.sqrt(round_)
-    elif part.schedule == "linear-decay":
-        remaining = settings.rounds - round_ + 1
-        factor = min(1, remaining / (settings.local.decay_share * settings.rounds))
-    return part.learning_rate * factor * min(1, round_ / max(1, settings.local.warmup_rounds))
+@dataclass
+class LocalOptimizer(ABC):
+    """`local.optimizer`: turns gradients into directions of descent.
 
+    One is made for each model of each device in each round.
+    """
 
-class Optimizer:
-    """Turns gradients into directions of descent."""
+    replica: Replica
+    saved: Arrays
+    """What `state` returned in the device's last round. Empty at first."""
 
-    def __init__(self, local: Local, replica: Replica, state: Arrays | None) -> None:
-        self.local = local
-        like = replica.parameters
-        self.moments = like.new_zeros(2, 0 if local.optimizer == "sgd" else len(like))
-        self.steps = 0
-        if state:
-            self.moments.copy_(torch.from_numpy(state["moments"]))
-            self.steps = int(state["steps"])
-        self.matrices = _hidden_matrices(replica) if local.optimizer == "muon" else {}
+    @abstractmethod
+    def direction(self, gradient: Tensor) -> Tensor:
+        """What to multiply by the learning rate and subtract. Both are flat and whole."""
 
     def state(self) -> Arrays:
-        if self.local.optimizer == "sgd":
-            return {}
-        return {"moments": self.moments.cpu().numpy(), "steps": torch.tensor(self.steps).numpy()}
+        """NumPy arrays to keep until the device next trains."""
+        return {}
+
+
+class Sgd(LocalOptimizer):
+    """Plain stochastic gradient descent."""
+
+    def direction(self, gradient: Tensor) -> Tensor:
+        return gradient
+
+
+@dataclass
+class Adam(LocalOptimizer):
+    """Adam with β = (0.9, 0.99). Its moments stay on the device from round to round."""
+
+    def __post_init__(self) -> None:
+        like = self.replica.parameters
+        self.moments, self.steps = like.new_zeros(2, len(like)), 0
+        if self.saved:
+            self.moments.copy_(torch.from_numpy(self.saved["moments"]))
+            self.steps = int(self.saved["steps"])
+
+    def state(self) -> Arrays:
+        return {"moments": self.moments.cpu().numpy(), "steps": np.array(self.steps, np.int64)}
 
     def direction(self, gradient: Tensor) -> Tensor:
         self.steps += 1
-        if self.local.optimizer == "sgd":
-            return gradient
         mean = self.moments[0].lerp_(gradient, 1 - MOMENTUM)
         square = self.moments[1].lerp_(gradient.square(), 1 - SQUARE_MOMENTUM)
         deviation = (square / (1 - SQUARE_MOMENTUM**self.steps)).sqrt_().add_(EPSILON)
-        direction = mean / (1 - MOMENTUM**self.steps) / deviation
+        return mean / (1 - MOMENTUM**self.steps) / deviation
+
+
+@dataclass
+class Muon(Adam):
+    """Orthogonalised momentum on the model's hidden weight matrices, and Adam elsewhere."""
+
+    factor: Annotated[float, Setting("local.muon-factor")] = 1.33
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.matrices = _hidden_matrices(self.replica)
+
+    def direction(self, gradient: Tensor) -> Tensor:
+        direction, mean = super().direction(gradient), self.moments[0]
         for shape, spans in self.matrices.items():
             nesterov = torch.stack([gradient[span].lerp(mean[span], MOMENTUM) for span in spans])
-            scale = self.local.muon_factor * ADAM_TYPICAL_RMS * math.sqrt(max(shape))
+            scale = self.factor * ADAM_TYPICAL_RMS * math.sqrt(max(shape))
             steps = scale * orthogonalize(nesterov.view(-1, *shape)).flatten(1)
             for span, step in zip(spans, steps, strict=True):
                 direction[span] = step

@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from channel.geometry import Reals
 from client_app.device import Device
+from client_app.trainer import Trainer
 from experiment.errors import DivergedError
 from experiment.layout import RunLayout
 from experiment.shard import Shard
@@ -15,77 +16,97 @@ from experiment.storage import Arrays, write_arrays
 from experiment.streams import stream
 
 DEVICES_WITH_SAMPLES = 10
+GRADIENT_BATCH = 16
+
+
+def model_in_use(device: Device, trained: bool) -> Arrays:
+    """Its personal model or, until it has `trained` one, the global model."""
+    trainer = device.trainer
+    if not trainer.personalization.federated:
+        return trainer.personalization.personal_model(device)
+    if not trained:
+        return device.global_model()
+    owner = trainer.algorithm if trainer.algorithm.personalizes else trainer.personalization
+    return owner.personal_model(device)
 
 
 @torch.no_grad()
-def score_device(device: Device, shared: Arrays, test: Shard, final: bool) -> dict[str, float]:
+def score_device(device: Device, trained: bool, test: Shard, final: bool) -> dict[str, float]:
     """Score the model that the device uses, and under a prefix the other models that it has."""
-    bench, settings = device.bench, device.bench.settings
-    model = bench.replica.model.eval()
+    task, settings = device.trainer.task, device.trainer.settings
+    if not (trained or settings.federated):  # it has no model at all
+        return {}
 
     def prefixed(prefix: str, scores: dict[str, float]) -> dict[str, float]:
         return {f"{prefix}_{name}": value for name, value in scores.items()}
 
-    _load(device, bench.personal_model(shared, device.state))
-    own = bench.task.score(model, test, device.id)
-    scores = own | (bench.task.final_scores(model, test, device.id) if final else {})
-    if settings.personal.mode == "none":
-        scores |= prefixed("global", own)
-    elif settings.personal.mode == "model":
-        _load(device, shared)
-        scores |= prefixed("global", bench.task.score(model, test, device.id))
+    def score(weights: Arrays) -> dict[str, float]:
+        return task.score(_load(device, weights), test, device.id)
+
+    own = score(model_in_use(device, trained))
+    network = device.trainer.replica.model
+    scores = own | (task.final_scores(network, test, device.id) if final else {})
+    if not device.trainer.replica.personal_names:  # otherwise the global model is not whole
+        scores |= prefixed("global", score(device.shared) if settings.personalized else own)
     if settings.evaluate.local_models and settings.federated:
-        _load(device, bench.global_model(device.state.local or shared, device.state))
-        scores |= prefixed("local_model", bench.task.score(model, test, device.id))
+        local = device.with_layers(device.memory["local"] or device.shared)
+        scores |= prefixed("local_model", score(local))
     if not all(map(math.isfinite, scores.values())):
         raise DivergedError(f"device {device.id} has scores that are not finite")
     return scores
 
 
-def gradient_norms(device: Device, shared: Arrays) -> tuple[Reals, dict[str, float]]:
+def gradient_norms(device: Device, trained: bool) -> tuple[Reals, dict[str, float]]:
     """Return ∇ᵤFᵢ, and the squared norm of the gradient of whatever is personal.
 
     That is ∇ᵥFᵢ for personal layers, and ∇Rᵢ(v; w) = ∇Fᵢ(v) + λ(v − w) for a Ditto model.
     """
-    bench, settings = device.bench, device.bench.settings
-    boundary = len(shared["parameters"])
-    gradient = np.zeros(0)
-    if settings.federated:
-        gradient = _full_gradient(device, bench.global_model(shared, device.state))
+    trainer, boundary = device.trainer, device.trainer.shared_entries
+    gradient = torch.zeros(0)
+    if trainer.settings.federated:
+        gradient = _full_gradient(device, device.global_model())
     personal = gradient[boundary:]
-    if bench.has_own_model:
-        own = bench.personal_model(shared, device.state)
+    if trainer.settings.own_models:
+        own = model_in_use(device, trained)
         personal = _full_gradient(device, own)
-        if settings.federated:
-            personal += settings.personal.pull * (own["parameters"] - shared["parameters"])
-    norms = {"personal_gradient_sq": float(np.square(personal).sum())} if len(personal) else {}
-    return gradient[:boundary], norms
+        personal[:boundary] = trainer.personalization.correct(
+            personal[:boundary], device.parameters_of(own), device
+        )
+    norms = {"personal_gradient_sq": float(personal.square().sum())} if len(personal) else {}
+    return gradient[:boundary].cpu().numpy(), norms
 
 
 @torch.no_grad()
-def export_device(device: Device, shared: Arrays, test: Shard, layout: RunLayout) -> None:
+def export_device(device: Device, trained: bool, test: Shard, layout: RunLayout) -> None:
     """Write the device's personal weights by name, and a sample for the report."""
-    bench = device.bench
-    _load(device, bench.personal_model(shared, device.state))
-    if named := bench.replica.named("whole" if bench.has_own_model else "personal"):
+    trainer = device.trainer
+    network = _load(device, model_in_use(device, trained))
+    if named := trainer.replica.named("whole" if trainer.settings.own_models else "personal"):
         write_arrays(layout.personal_weights(device.id), named, round=device.round)
     wanted = device.id < DEVICES_WITH_SAMPLES and len(test)
-    if wanted and (sample := bench.task.sample(bench.replica.model.eval(), test, device.id)):
+    if wanted and (sample := trainer.task.sample(network, test, device.id)):
         write_arrays(layout.sample(device.id), sample)
 
 
-def _load(device: Device, model: Arrays) -> None:
-    device.bench.replica.write("whole", model)
+def _load(device: Device, model: Arrays) -> nn.Module:
+    device.trainer.replica.write("whole", model)
+    return device.trainer.replica.model.eval()
 
 
-def _full_gradient(device: Device, model: Arrays) -> Reals:
-    """A model's gradient over the whole training shard, with statistics held fixed."""
+def _full_gradient(device: Device, model: Arrays) -> Tensor:
     _load(device, model)
-    task, replica, shard = device.bench.task, device.bench.replica, device.shard
-    rng = stream(task.settings.seed, "full gradient", device=device.id)
-    size = max(task.settings.local.batch_size, 16)
-    total: Tensor = torch.zeros_like(replica.parameters, dtype=torch.float64)
+    return full_gradient(device.trainer, device.shard, device.id)
+
+
+def full_gradient(trainer: Trainer, shard: Shard, device: int) -> Tensor:
+    """The replica's gradient over a whole training shard, with statistics held fixed."""
+    network, rng = (
+        trainer.replica.model.eval(),
+        stream(trainer.settings.seed, "full gradient", 0, device),
+    )
+    size = max(trainer.settings.local.batch_size, GRADIENT_BATCH)
+    total = torch.zeros_like(trainer.replica.parameters, dtype=torch.float64)
     for picks in np.split(np.arange(len(shard)), range(size, len(shard), size)):
-        outcome = task.forward(replica.model.eval(), task.batch(shard, picks, device.id, rng))
-        total += len(picks) / len(shard) * replica.gradient(outcome.loss)
-    return total.cpu().numpy()
+        outcome = trainer.task.forward(network, trainer.task.batch(shard, picks, device, rng))
+        total += len(picks) / len(shard) * trainer.replica.gradient(outcome.loss)
+    return total

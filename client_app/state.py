@@ -5,34 +5,46 @@ with every simulated message. Here each round's state goes to disk, and the serv
 to start from.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from pathlib import Path
+from typing import Protocol
 
 from experiment.errors import StorageError
-from experiment.state_packs import StatePacks
 from experiment.storage import Arrays
 
 PACK_BYTES = 8 * 2**20  # enough to spread the cost of a file, and little to hold in memory
 
 
-@dataclass
-class DeviceState:
-    """Each group is empty until the device first has use for it."""
+class DeviceState(dict[str, Arrays]):
+    """Groups of arrays by name, each empty until the device first has use for it.
 
-    personal: Arrays = field(default_factory=dict)
-    """Its personal layers, or its whole personal model."""
-    local: Arrays = field(default_factory=dict)
-    """Its last locally trained copy of the shared part."""
-    optimizer: Arrays = field(default_factory=dict)
-    personal_optimizer: Arrays = field(default_factory=dict)
+    `personal` holds its personal layers or model, `local` its last locally trained copy of the
+    shared part, `optimizer` and `personal_optimizer` their moments, and `algorithm` and `uplink`
+    what those parts keep.
+    """
+
+    def __missing__(self, group: str) -> Arrays:
+        return self.setdefault(group, {})
+
+
+class StateStore(Protocol):
+    """Where states lie: `StatePacks` on a node, and memory on a bench."""
+
+    def write(self, round_: int, states: dict[int, Arrays]) -> None: ...
+
+    def read(self, round_: int, device: int) -> Arrays: ...
+
+    def rounds(self) -> list[int]: ...
+
+    def delete(self, unwanted: Callable[[int], bool]) -> None: ...
 
 
 class StateHistory:
     """A node's view of its devices' checkpoints, for the length of one message."""
 
-    def __init__(self, folder: Path, tag: str) -> None:
-        self.packs = StatePacks(folder, tag)
+    def __init__(self, packs: StateStore, falls_back: bool = True) -> None:
+        """If it `falls_back`, a damaged state is replaced by the device's last good one."""
+        self.packs, self.falls_back = packs, falls_back
         self.warnings: list[str] = []
         self._unsaved: dict[int, Arrays] = {}
         self._unsaved_bytes = 0
@@ -42,14 +54,14 @@ class StateHistory:
         state = DeviceState()
         for key, array in (self._read(device, last_heard) if last_heard else {}).items():
             group, _, name = key.partition("/")
-            getattr(state, group)[name] = array
+            state[group][name] = array
         return state
 
     def save(self, device: int, state: DeviceState, round_: int) -> None:
         """It is on disk only after `flush`."""
         arrays = self._unsaved[device] = {
             f"{group}/{name}": array
-            for group, named in vars(state).items()
+            for group, named in state.items()
             for name, array in named.items()
         }
         self._unsaved_bytes += sum(array.nbytes for array in arrays.values())
@@ -65,7 +77,7 @@ class StateHistory:
         try:
             return self.packs.read(round_, device)
         except StorageError as error:
-            for earlier in (r for r in self.packs.rounds() if r < round_):
+            for earlier in (r for r in self.packs.rounds() if r < round_ and self.falls_back):
                 with suppress(StorageError):
                     arrays = self.packs.read(earlier, device)
                     self.warnings.append(

@@ -1,83 +1,129 @@
 """The one local training loop. It takes several devices' steps together, each in a row."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from client_app.gradients import gradients
-from client_app.optimizers import Optimizer
-from client_app.workbench import Workbench
-from experiment.errors import DivergedError
+from client_app.optimizers import LocalOptimizer
+from client_app.trainer import Trainer
+from experiment.errors import DivergedError, SettingsError
 from experiment.shard import Shard
 from experiment.storage import Arrays
-from models.task import References, Task
+from models.task import References
 
 DIVERGED_LOSS = 1e6  # clipping can keep a hopeless run finite
 
+Correction = Callable[[Tensor, Tensor], Tensor]
+"""From the clipped gradient and the parameters, both of the shared entries, to a direction."""
 
-@dataclass
-class Learner:
-    """One model of one device, and what trains it."""
+
+@dataclass(eq=False)
+class Training:
+    """Some steps that one device wants taken on one of its models."""
 
     model: Arrays
-    """Whole, as flat vectors. `descend` replaces it."""
-    optimizer: Optimizer
+    """Whole, as flat vectors. Training replaces it."""
+    optimizer: LocalOptimizer
     batches: Iterator[Any]
+    steps: int
+    rates: tuple[float, float]
+    """For the shared and for the personal entries."""
+    correct: Correction | None = None
     references: Callable[[Any], References] | None = None
-    """Of a batch. With them, the loss gains MOON's term."""
-    anchor: Tensor | None = None
-    """With one, the gradient gains Ditto's pull λ(v − w), eq. 13."""
+    """Of a batch, for an extra loss that compares models."""
+    until: Callable[["Training"], bool] | None = None
+    """Asked after each step whether to stop early."""
+    losses: list[float] = field(default_factory=list)
+    """The task's loss at each step so far."""
 
-    def __post_init__(self) -> None:
-        self.losses: list[float] = []
-        """The task's loss at each step so far."""
+    @property
+    def done(self) -> bool:
+        steps = len(self.losses)
+        return steps >= self.steps or bool(steps and self.until and self.until(self))
 
 
-def descend(
-    bench: Workbench, learners: list[Learner], rates: tuple[float, float], steps: int
-) -> None:
-    """Take `steps` for each learner, at `rates` for the shared and the personal parameters."""
-    settings, boundary = bench.settings, bench.replica.shared_sizes["parameters"]
+Steps = Iterator[Training]
+"""A device's work. Each `Training` that it yields has been carried out when it goes on."""
+
+
+def train_together(trainer: Trainer, work: Iterable[Steps]) -> None:
+    """Run devices' generators side by side. They share passes through the network, and no more."""
+    waiting: dict[Steps, Training | None] = dict.fromkeys(map(_checked, work))
+    while True:
+        for steps, training in list(waiting.items()):
+            while training is None or training.done:
+                if (training := next(steps, None)) is None:
+                    del waiting[steps]
+                    break
+                waiting[steps] = training
+        if not (active := [training for training in waiting.values() if training]):
+            return
+        count = min(1 if each.until else each.steps - len(each.losses) for each in active)
+        take_steps(trainer, active, count)
+
+
+def take_steps(trainer: Trainer, trainings: list[Training], count: int) -> None:
     models = {
-        kind: bench.to_tensor(np.stack([learner.model[kind] for learner in learners]))
-        for kind in learners[0].model
+        kind: trainer.to_tensor(np.stack([training.model[kind] for training in trainings]))
+        for kind in trainings[0].model
     }
-    for _ in range(steps):
-        batches = [next(learner.batches) for learner in learners]
+    for _ in range(count):
+        batches = [next(training.batches) for training in trainings]
         references = [
-            learner.references(batch) if learner.references else ()
-            for learner, batch in zip(learners, batches, strict=True)
+            training.references(batch) if training.references else ()
+            for training, batch in zip(trainings, batches, strict=True)
         ]
-        losses, slopes = gradients(bench, models, batches, references)
-        rows = zip(learners, losses, slopes, models["parameters"], strict=True)
-        for learner, loss, gradient, parameters in rows:
-            norm = gradient.norm().item()
-            if not (loss < DIVERGED_LOSS and math.isfinite(norm)):
-                raise DivergedError(f"a loss is {loss:.3g} and its gradient's norm {norm:.3g}")
-            if norm > settings.local.clip_norm:
-                gradient *= settings.local.clip_norm / norm
-            if learner.anchor is not None:
-                gradient.add_(parameters - learner.anchor, alpha=settings.personal.pull)
-            direction = learner.optimizer.direction(gradient)
-            parameters[:boundary].sub_(direction[:boundary], alpha=rates[0])
-            if boundary < len(parameters):
-                parameters[boundary:].sub_(direction[boundary:], alpha=rates[1])
-            learner.losses.append(loss)
+        losses, gradients = trainer.gradients(models, batches, references)
+        for row in zip(trainings, losses, gradients, models["parameters"], strict=True):
+            _step(trainer, *row)
     trained = {kind: vectors.cpu().numpy() for kind, vectors in models.items()}
-    for row, learner in enumerate(learners):
-        learner.model = {kind: vectors[row] for kind, vectors in trained.items()}
+    for index, training in enumerate(trainings):
+        training.model = {kind: vectors[index] for kind, vectors in trained.items()}
 
 
 def random_batches(
-    task: Task[Any, Any], shard: Shard, device: int, rng: np.random.Generator
+    trainer: Trainer, shard: Shard, device: int, rng: np.random.Generator
 ) -> Iterator[Any]:
     """Draw batches without end. Images repeat within one only if the shard is smaller than it."""
-    size = task.settings.local.batch_size
+    size = trainer.settings.local.batch_size
     while True:
-        yield task.batch(
-            shard, rng.choice(len(shard), size, replace=len(shard) < size), device, rng
-        )
+        picks = rng.choice(len(shard), size, replace=len(shard) < size)
+        yield trainer.task.batch(shard, picks, device, rng)
+
+
+def _step(
+    trainer: Trainer, training: Training, loss: float, gradient: Tensor, parameters: Tensor
+) -> None:
+    norm, clip_norm = gradient.norm().item(), trainer.settings.local.clip_norm
+    if not (loss < DIVERGED_LOSS and math.isfinite(norm)):
+        raise DivergedError(f"a loss is {loss:.3g} and its gradient's norm {norm:.3g}")
+    if norm > clip_norm:
+        gradient *= clip_norm / norm
+    boundary = trainer.shared_entries
+    has_personal = boundary < len(parameters)
+    shared = parameters[:boundary] if has_personal else parameters
+    if training.correct:
+        own = gradient[:boundary] if has_personal else gradient
+        if (corrected := training.correct(own, shared)) is not own:
+            if not isinstance(corrected, Tensor) or corrected.shape != own.shape:
+                raise SettingsError(f"`correct` must return a tensor of shape ({boundary},).")
+            own.copy_(corrected)
+    direction = training.optimizer.direction(gradient)
+    shared.sub_(direction[:boundary], alpha=training.rates[0])
+    if has_personal:
+        parameters[boundary:].sub_(direction[boundary:], alpha=training.rates[1])
+    training.losses.append(loss)
+
+
+def _checked(steps: Steps) -> Steps:
+    advice = "A part's `train` is a generator: write `yield from device.train_global(…)`."
+    if not isinstance(steps, Iterator):
+        raise SettingsError(advice)
+    for training in steps:
+        if not isinstance(training, Training):
+            raise SettingsError(advice)
+        yield training

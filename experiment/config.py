@@ -1,36 +1,30 @@
-"""Settings as users write them: flat keys, TOML files and `KEY=VALUE` pairs."""
+"""Settings as users write them: flat keys and `KEY=VALUE` pairs."""
 
 import difflib
-import tomllib
+import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tomli_w
 from pydantic import ValidationError
 
-from experiment.combinations import check_combination
+from experiment.combinations import check_parts
 from experiment.errors import SettingsError
+from experiment.extensions import data_functions, references
+from experiment.held import hold
+from experiment.options import PREFIX
+from experiment.options import Value as Value
+from experiment.registry import DATA_KEYS, KINDS
 from experiment.settings import Settings
+from experiment.settings_files import EXTENDS, spell_options
+from experiment.settings_files import flatten as flatten
+from experiment.settings_files import read_toml as read_toml
 
-Value = bool | int | float | str
-
-MAX_FILE_BYTES = 20_000_000
 NOT_ONLY_TEXT = ("downlink.snr-db", "compute.compile")  # though their defaults are words
 
 # Run-config keys that say where and how to launch. They are no part of the experiment.
 LAUNCH_DEFAULTS: dict[str, Value] = {"out": "", "resume": False}
-
-
-def flatten(tables: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Turn nested tables into dotted keys, as Flower does."""
-    flat: dict[str, Any] = {}
-    for key, value in tables.items():
-        if isinstance(value, Mapping):
-            flat |= flatten(value, f"{prefix}{key}.")
-        else:
-            flat[prefix + key] = value
-    return flat
 
 
 def to_flat(settings: Settings) -> dict[str, Value]:
@@ -45,38 +39,43 @@ DEFAULTS = to_flat(Settings())
 
 
 def make_settings(values: Mapping[str, Any]) -> Settings:
-    """Lay flat `values` over the defaults and check the result, naming whatever is wrong."""
-    if unknown := [_describe_unknown(key) for key in values if key not in DEFAULTS]:
-        raise SettingsError("\n".join(unknown))
+    """Lay flat `values` over the defaults and check the result, naming whatever is wrong.
+
+    It runs no user's code. Settings that name some still need `check_parts`.
+    """
+    settings = parse_settings(values)
+    return settings if references(settings) or data_functions(settings) else check_parts(settings)
+
+
+def parse_settings(values: Mapping[str, Any]) -> Settings:
+    """Check each value by itself, without loading any part."""
+    values = plain_values(values)
+    if unknown := [key for key in values if key not in DEFAULTS and not key.startswith(PREFIX)]:
+        raise SettingsError("\n".join(map(_describe_unknown, unknown)))
     tables: dict[str, Any] = {}
     for key, value in values.items():
-        section, _, name = key.rpartition(".")
-        if type(DEFAULTS[key]) is int and isinstance(value, float) and value.is_integer():
+        section, dot, name = key.partition(".")
+        if type(DEFAULTS.get(key)) is int and isinstance(value, float) and value.is_integer():
             value = int(value)
-        (tables.setdefault(section, {}) if section else tables)[name] = value
+        (tables.setdefault(section, {}) if dot else tables)[name or key] = value
     try:
-        settings = Settings.model_validate(tables)
+        return Settings.model_validate(tables)
     except ValidationError as error:
         raise SettingsError(_describe_invalid(error, values)) from None
-    check_combination(settings)
-    return settings
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    """Read a settings file into flat keys."""
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise SettingsError(f"{path} is larger than {MAX_FILE_BYTES:,} bytes.")
-        return flatten(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except OSError as error:
-        raise SettingsError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeError:
-        raise SettingsError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise SettingsError(
-            f"{path} is not valid TOML: {error}. Text needs quotes, and a path with "
-            "backslashes needs 'single' ones."
-        ) from None
+def plain_values(values: Mapping[str, Any]) -> dict[str, Any]:
+    """What a script may pass, as a file would spell it: tables, NumPy scalars, paths and code."""
+    return {key: plain_value(key, value) for key, value in spell_options(flatten(values)).items()}
+
+
+def plain_value(key: str, value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+        # By way of its digits, so that float32(0.1) is 0.1.
+        return float(str(value)) if value.dtype.kind == "f" else value.item()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return hold(value) if callable(value) and key in (*KINDS, *DATA_KEYS) else value
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Value]:
@@ -93,6 +92,8 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Value]:
 def _parse_value(key: str, text: str) -> Value:
     if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
         text = text[1:-1]
+        if key.startswith(PREFIX):  # its type is not known yet, so quotes decide
+            return text
     if isinstance(DEFAULTS.get(key), str) and key not in NOT_ONLY_TEXT:
         return text
     if text.lower() in ("true", "false"):
@@ -106,6 +107,8 @@ def _parse_value(key: str, text: str) -> Value:
 
 
 def _describe_unknown(key: str) -> str:
+    if key == EXTENDS:
+        return f"{EXTENDS} goes in a settings file. Here, name the preset or file to start from."
     same_name = [known for known in DEFAULTS if known.endswith("." + key.replace("_", "-"))]
     in_section = [known for known in DEFAULTS if known.startswith(key + ".")]
     nearest = same_name or in_section[:3] or difflib.get_close_matches(key, DEFAULTS, 1, 0)
@@ -118,7 +121,10 @@ def _describe_invalid(error: ValidationError, values: Mapping[str, Any]) -> str:
         first, *rest = map(str, problem["loc"])
         key = first if first in DEFAULTS else f"{first}.{rest[0]}"
         reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it must")
-        reasons.setdefault(key, []).append(reason)
+        if key.startswith(PREFIX):
+            reasons[key] = ["an option is a finite number, text, true or false"]
+        else:
+            reasons.setdefault(key, []).append(reason)
     return "\n".join(
         f"Bad setting {key} = {values[key]!r:.80}: {', or '.join(why)}."
         for key, why in reasons.items()

@@ -1,5 +1,16 @@
 """Failures that a user can act on. They are shown as a message, without a traceback."""
 
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+RATE_ADVICE = "Lower local.learning-rate or personal.learning-rate."
+SIZE_ADVICE = (
+    "Lower local.batch-size, data.image-size or data.crop, the model's size (codec.width, "
+    "options), or the nodes or workers that run at once."
+)
+UNREACHABLE = (errno.EACCES, errno.ENAMETOOLONG, errno.ELOOP, errno.ENOTDIR)
+
 
 class AirfedError(Exception):
     """The base of every expected failure."""
@@ -7,6 +18,10 @@ class AirfedError(Exception):
 
 class SettingsError(AirfedError):
     """A setting is unknown, malformed, or at odds with another."""
+
+
+class BudgetError(SettingsError):
+    """A sender has exceeded its power budget."""
 
 
 class DataError(AirfedError):
@@ -25,6 +40,26 @@ class DivergedError(AirfedError):
     """Training has left the finite numbers."""
 
     def __init__(self, symptom: str) -> None:
-        super().__init__(
-            f"The run diverged: {symptom}. Lower local.learning-rate or personal.learning-rate."
-        )
+        super().__init__(f"The run diverged: {symptom}. {RATE_ADVICE}")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """PyTorch raises a plain `RuntimeError` on the CPU."""
+    words = ("can't allocate memory", "out of memory", "bad_alloc")
+    from_torch = isinstance(error, RuntimeError) and any(word in str(error) for word in words)
+    return from_torch or isinstance(error, MemoryError)
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turn what can strike anywhere, a lack of memory or a path out of reach, into a message."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise AirfedError(f"Out of memory. {SIZE_ADVICE}\n{error!s:.300}".strip()) from None
+    except OSError as error:
+        if error.errno not in UNREACHABLE or error.filename is None:
+            raise
+        raise StorageError(f"Cannot use {error.filename!s:.300}: {error.strerror}.") from None

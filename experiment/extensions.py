@@ -2,24 +2,29 @@
 
 import hashlib
 import importlib
+import os
 import pkgutil
 import sys
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from operator import attrgetter
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from types import FrameType, ModuleType
+from typing import TYPE_CHECKING, Any
 
-from experiment.errors import AirfedError, SettingsError
+from experiment.errors import AirfedError, SettingsError, is_out_of_memory
 from experiment.fingerprint import APP_PACKAGES
+from experiment.held import code_of, is_held
 from experiment.notation import is_reference
-from experiment.settings import Settings
+from experiment.registry import DATA_KEYS, KINDS
 from experiment.storage import user_path
 
-EXTENSIBLE = ("model", "surface.solver", "aggregation.strategy")
+if TYPE_CHECKING:
+    from experiment.settings import Settings
+
+EXTENSIBLE = tuple(KINDS)
 """A data set may be a user's code too, but there the images are what must not change."""
 PACKAGE_PREFIX = "_extensions_"
 
@@ -29,14 +34,30 @@ _added_to_path: list[str] = []
 def locate(reference: str) -> str:
     """Spell a reference so that it holds in any directory. A module may be a file in this one."""
     source, _, name = reference.rpartition(":")
-    if not source.endswith(".py") and Path(nearby := source.replace(".", "/") + ".py").is_file():
+    nearby = source.replace(".", "/") + ".py"
+    if not (source.endswith(".py") or is_held(reference)) and os.path.isfile(nearby):
         source = nearby
     return f"{user_path(source) if source.endswith('.py') else source}:{name}"
 
 
-def references(settings: Settings) -> dict[str, str]:
-    values: dict[str, str] = {key: attrgetter(key)(settings) for key in EXTENSIBLE}
+def value_of(settings: "Settings", key: str) -> Any:
+    return attrgetter(key.replace("-", "_"))(settings)
+
+
+def references(settings: "Settings") -> dict[str, str]:
+    """The parts that are users' code, by setting."""
+    values = {key: value_of(settings, key) for key in EXTENSIBLE}
     return {key: value for key, value in values.items() if is_reference(value)}
+
+
+def data_functions(settings: "Settings") -> dict[str, str]:
+    """The data sets that are users' code, by setting."""
+    values = {key: value_of(settings, key) for key in DATA_KEYS}
+    return {key: value for key, value in values.items() if names_function(value)}
+
+
+def names_function(source: str) -> bool:
+    return is_reference(source) and not os.path.exists(user_path(source))
 
 
 def load_extension(key: str, reference: str) -> Any:
@@ -53,13 +74,15 @@ def load_extension(key: str, reference: str) -> Any:
     return found
 
 
-def reload_extensions(settings: Settings) -> dict[str, str]:
+def reload_extensions(settings: "Settings") -> dict[str, str]:
     """Take up any edits, as a run begins. Return a digest of each one's file, by setting."""
     _forget_files()
     digests = {}
     for key, reference in references(settings).items():
         with blaming(key, reference):
-            _, digests[key] = _load(reference.rpartition(":")[0])
+            module, digests[key] = _load(reference.rpartition(":")[0])
+        if not getattr(module, "__file__", None):  # as in a notebook
+            digests[key] = _digest(code_of(load_extension(key, reference)))
     return digests
 
 
@@ -68,22 +91,39 @@ def edited(before: dict[str, str], now: dict[str, str]) -> str:
     return " and ".join(key for key in before | now if before.get(key) != now.get(key))
 
 
-@contextmanager
-def blaming(key: str, reference: str) -> Iterator[None]:
+def blaming(key: str, reference: str) -> AbstractContextManager[None]:
     """Report a failure in a user's code by its setting, and by the user's line that led to it."""
+    return blaming_any({key: reference})
+
+
+@contextmanager
+def blaming_any(suspects: Mapping[str, str], doing: str = "") -> Iterator[None]:
+    """As `blaming`, for the innermost of several references, by setting, that was running."""
     try:
         yield
     except AirfedError:
         raise
     except (Exception, SystemExit) as error:
-        file = reference.rpartition(":")[0]
-        frames = traceback.extract_tb(error.__traceback__)
-        own = getattr(sys.modules.get(file), "__file__", None) or str(user_path(file))
-        lines = [frame.lineno for frame in frames if frame.filename == own]
-        where = f" at line {lines[-1]}" if lines else ""
+        if not suspects or is_out_of_memory(error):
+            raise
+        keys, where = list(suspects), ""
+        for frame, line in traceback.walk_tb(error.__traceback__):
+            if found := [key for key in suspects if _runs_in(frame, suspects[key])]:
+                running = frame.f_code.co_qualname.split(".")
+                named = [key for key in found if suspects[key].rpartition(":")[2] in running]
+                keys, where = named or found, f" at line {line}"
+        blamed = " or ".join(f"{key} = {suspects[key]!r}" for key in keys)
         raise SettingsError(
-            f"{key} = {reference!r} fails{where}. {type(error).__name__}: {error}{_hint(error)}"
+            f"{blamed} fails{where}{doing and ' '}{doing}. "
+            f"{type(error).__name__}: {error}{_hint(error)}"
         ) from None
+
+
+def _runs_in(frame: FrameType, reference: str) -> bool:
+    source = reference.rpartition(":")[0]
+    return frame.f_globals.get("__name__") == source or frame.f_code.co_filename == str(
+        user_path(source)
+    )
 
 
 def _hint(error: BaseException) -> str:
@@ -100,7 +140,8 @@ def _load(source: str) -> tuple[ModuleType, str]:
 @cache  # Python imports it once, so its digest stays that of the code that runs
 def _load_installed(name: str) -> tuple[ModuleType, str]:
     module = importlib.import_module(name)
-    return module, _digest(Path(module.__file__).read_bytes() if module.__file__ else b"")
+    file = getattr(module, "__file__", None)
+    return module, _digest(Path(file).read_bytes() if file and os.path.isfile(file) else b"")
 
 
 @cache

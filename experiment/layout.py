@@ -46,3 +46,8 @@ class RunLayout:
     @property
     def device_checkpoints(self) -> Path:
         return self.root / "checkpoints" / "devices"
+
+    @property
+    def held_updates(self) -> Path:
+        """What devices have trained but not yet sent, between a round's two exchanges."""
+        return self.root / "checkpoints" / "held"

@@ -4,15 +4,18 @@ A message's arrays travel in an `ArrayRecord`, and its typed fields as JSON in a
 `ConfigRecord`. Models travel as flat vectors, since a deployment pays for each array it sends.
 """
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from pydantic import BaseModel, ConfigDict, Field
 
 from experiment.inputs import Inputs
+from experiment.reports import DeviceReport as DeviceReport
 from experiment.settings import Settings
 from experiment.storage import Arrays
+
+Stage = Literal["whole", "train", "send"]
 
 
 class Payload(BaseModel):
@@ -43,10 +46,21 @@ def from_record(record: ArrayRecord) -> Arrays:
     return {name: array.numpy() for name, array in record.items()}
 
 
+class Arithmetic(Payload):
+    """What the `compute` settings that may be `auto` came to on a node."""
+
+    accelerator: Literal["cpu", "cuda"]
+    precision: Literal["float32", "bfloat16"]
+    compile: bool
+
+
 class Invitation(Content):
     """The server's first message to a node."""
 
     settings: Settings
+    deployed: bool = False
+    arithmetic: tuple[Arithmetic, ...] = ()
+    """What the run has used so far, and `auto` must go on meaning: for all nodes, or for each."""
 
 
 class Introduction(Content):
@@ -62,6 +76,7 @@ class Introduction(Content):
     """Training images by hosted device."""
     data_digest: str
     data_description: str
+    arithmetic: Arithmetic | None = None
 
 
 class Run(Payload):
@@ -80,8 +95,8 @@ class Run(Payload):
 class Instruction(Content):
     """Train or score these devices.
 
-    Arrays: the global model's `parameters`, `statistics` and `counters`, and a central surface's
-    `phases`.
+    Arrays: the global model's `parameters`, `statistics` and `counters`; the receiver's `combiner`
+    and a central surface's `phases`; and what parts broadcast, under `uplink/` and `algorithm/`.
     """
 
     run: Run
@@ -94,19 +109,16 @@ class Instruction(Content):
     data_digest: str | None = None
     """What the node's data must still be."""
     weights: dict[int, float] = {}
-    """By device: its weight α, when training."""
+    """By device that is to train or send: its weight α."""
+    entries: int = 0
+    """The length of a device's payload."""
+    stage: Stage = "whole"
+    """A round is one exchange, or two if a part needs the updates' norms before anyone sends."""
+    arithmetic: Arithmetic | None = None
 
-
-class DeviceReport(Payload):
-    """The scalars that a device reports with its update."""
-
-    loss: float = Field(ge=0)
-    local_steps: int = Field(ge=0)
-    personal_steps: int = Field(ge=0)
-    headroom: float = Field(default=0.0, ge=0)
-    """The largest β that it could serve at full amplitude within its power budget."""
-    power: float = Field(default=0.0, ge=0)
-    """Its transmit power ‖x‖² at the floor of β."""
+    def broadcast_by(self, part: str) -> Arrays:
+        prefix = f"{part}/"
+        return {k.removeprefix(prefix): a for k, a in self.arrays.items() if k.startswith(prefix)}
 
 
 class Answer(Content):
@@ -119,9 +131,10 @@ class Answer(Content):
 class Update(Answer):
     """A node's reply to a training round.
 
-    Arrays: `signal`, its devices' summed contribution or, with `separate_updates`, a row for each;
-    `statistics`, their weighted sum; `counters`, their maximum. Over the air also `intended`, the
-    sum without the radio, which serves the log alone.
+    Arrays: `signal`, what arrives of its devices' payloads; `statistics`, their buffers; and unless
+    the uplink is lossless `intended`, the payloads themselves, which serve the log alone. Each is
+    the weighted sum or, with `separate_updates`, a row for each device that arrived. `counters` is
+    the devices' maximum. The first of two exchanges has no arrays.
     """
 
     reports: dict[int, DeviceReport]

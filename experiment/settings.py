@@ -4,21 +4,38 @@ The defaults are the quickstart. `scripts/write_settings.py` copies them into `p
 where Flower looks for them, and into `docs/settings.md`.
 """
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from experiment.notation import check_reference, normalize_point, normalize_points, normalize_ratio
+from experiment.notation import is_reference, normalize_point, normalize_points, normalize_ratio
+from experiment.options import Options, Value
+from experiment.parts import entry
 from experiment.pixel_range import normalize_range
+from experiment.registry import KINDS
 
 MAX_DEVICES = 100_000
 MAX_ROUNDS = 100_000
 MAX_ELEMENTS = 4096
+MAX_ANTENNAS = 1024
+MAX_FACTOR = 1e30  # what multiplies a gradient must fit float32, with room to spare
 
 Decibels = Annotated[float, Field(ge=-50, le=200)]
 Point = Annotated[str, AfterValidator(normalize_point)]
-Reference = Annotated[str, AfterValidator(check_reference), Field(title="`FILE.py:NAME`")]
 Schedule = Literal["constant", "linear-decay", "inverse-sqrt"]
+
+
+def choice(key: str) -> Any:
+    """Admits the name of a built-in entry for the setting `key`, or a reference to a user's."""
+
+    def check(text: str) -> str:
+        *others, last = map(repr, KINDS[key].entries)
+        if text in KINDS[key].entries or is_reference(text):
+            return text
+        names = f"{', '.join(others)} or {last}" if others else last
+        raise ValueError(f"it must be {names}, or your own, as FILE.py:NAME or module:NAME")
+
+    return AfterValidator(check)
 
 
 class Section(BaseModel):
@@ -59,15 +76,17 @@ class Data(Section):
 class Local(Section):
     """A device's training of the shared parameters."""
 
+    algorithm: Annotated[str, choice("local.algorithm")] = "fedavg"
+    """How a device trains the global model, and what it sends."""
     steps: int = Field(default=10, ge=1, le=10_000)
     """Steps a round, τ. With `fixed` power control over the air, the most that a device takes."""
     batch_size: int = Field(default=32, ge=1, le=4096)
     """Images a step."""
-    optimizer: Literal["sgd", "adam", "muon"] = "sgd"
+    optimizer: Annotated[str, choice("local.optimizer")] = "sgd"
     """`muon` is Muon on a model's hidden weight matrices, and Adam elsewhere."""
-    learning_rate: float = Field(default=0.05, gt=0)
+    learning_rate: float = Field(default=0.05, gt=0, le=MAX_FACTOR)
     """Peak rate η."""
-    muon_factor: float = Field(default=1.33, gt=0)
+    muon_factor: float = Field(default=1.33, gt=0, le=MAX_FACTOR)
     """Muon's rate as a multiple of Adam's."""
     schedule: Schedule = "constant"
     """How the rate moves over rounds. `inverse-sqrt` is η/√t."""
@@ -82,38 +101,42 @@ class Local(Section):
 class Personal(Section):
     """What stays on a device."""
 
-    mode: Literal["none", "layers", "model", "all"] = "model"
+    mode: Annotated[str, choice("personal.mode")] = "model"
     """Nothing; named layers; a whole second model (Ditto); or everything (no federation)."""
     layers: str = ""
     """For `layers`: module or parameter names, with commas. Empty: the model's own choice."""
     steps: int = Field(default=3, ge=1, le=10_000)
     """For `model` and `all`: steps a round, τᵥ."""
-    learning_rate: float = Field(default=0.1, gt=0)
+    learning_rate: float = Field(default=0.1, gt=0, le=MAX_FACTOR)
     """Peak rate ηᵥ of whatever is personal."""
     schedule: Schedule = "linear-decay"
     """As `local.schedule`, for the personal rate."""
-    pull: float = Field(default=0.1, ge=0)
+    pull: float = Field(default=0.1, ge=0, le=MAX_FACTOR)
     """For `model`: the pull λ toward the global model."""
 
 
 class Loss(Section):
     """A contrastive term beside the task's own loss."""
 
-    extra: Literal["none", "infonce", "moon"] = "none"
+    extra: Annotated[str, choice("loss.extra")] = "none"
     """InfoNCE pairs a latent with its noisy copy; MOON, with the global model's."""
-    weight: float = Field(default=1.0, ge=0)
+    weight: float = Field(default=1.0, ge=0, le=MAX_FACTOR)
     """Its weight. The codec's MSE is on pixels in [0, 1]."""
     temperature: float = Field(default=0.5, gt=0)
     """Divides the cosines."""
 
 
 class Aggregation(Section):
-    """How the server weighs and applies updates."""
+    """How the server schedules devices, and weighs and applies their updates."""
 
-    weights: Literal["equal", "samples", "fedlol", "fedgradnorm"] = "samples"
+    scheduler: Annotated[str, choice("aggregation.scheduler")] = "uniform"
+    """Who trains and sends in a round."""
+    weights: Annotated[str, choice("aggregation.weights")] = "samples"
     """The rule for a device's weight α."""
     participation: float = Field(default=1.0, gt=0, le=1)
-    """The share of devices chosen each round; at least one is."""
+    """The share of devices that the scheduler is asked for each round; at least one."""
+    optimizer: Annotated[str, choice("aggregation.optimizer")] = "sgd"
+    """How the decoded update moves the global model."""
     momentum: float = Field(default=0.0, ge=0, lt=1)
     """Nesterov momentum on the aggregated update, at the server."""
     cluster_size: int = Field(default=5, ge=1, le=MAX_DEVICES)
@@ -122,8 +145,8 @@ class Aggregation(Section):
     """How hard FedGradNorm favours slow tasks, γ."""
     gradnorm_rate: float = Field(default=0.008, ge=0, le=1)
     """Step size of FedGradNorm's weights."""
-    strategy: Literal["built-in"] | Reference = "built-in"
-    """The one for this uplink, or your subclass of it."""
+    strategy: Annotated[str, choice("aggregation.strategy")] = "built-in"
+    """The Flower strategy that runs the server's parts, or your subclass of it."""
     separate_updates: bool = False
     """Give the strategy each device's update, rather than each node's weighted sum."""
 
@@ -131,14 +154,15 @@ class Aggregation(Section):
 class Uplink(Section):
     """How model updates reach the server."""
 
-    kind: Literal["ideal", "air"] = "air"
-    """Error-free, or analog superposition over the fading channel."""
+    kind: Annotated[str, choice("uplink.kind")] = "air"
+    """Error-free; analog superposition over the fading channel (AirComp); or that between
+    clusters, which `air` with `truncated` power control also means."""
     snr_db: Decibels = 20.0
     """Transmit SNR: the noise variance of each coordinate is σ² = 10^(−SNR/10)."""
-    power_control: Literal["fixed", "adaptive", "truncated"] = "fixed"
+    power_control: Annotated[str, choice("uplink.power-control")] = "fixed"
     """Fixed β with dynamic local steps; adaptive β; or clusters that invert entry by entry."""
     receive_scale: float = Field(default=100.0, ge=1e-6, le=1e9)
-    """β for `fixed` power control, and the floor of β for the other two."""
+    """β for `fixed` power control, and the least β for the other two."""
     scale_with_noise: bool = True
     """Read `receive-scale` as the value at 20 dB and scale it with σ, so that SNR acts as
     transmit power."""
@@ -149,13 +173,13 @@ class Uplink(Section):
 
 
 class Surface(Section):
-    """The reflecting surfaces."""
+    """The reconfigurable intelligent surfaces (RIS)."""
 
     kind: Literal["none", "personal", "central"] = "personal"
     """No surface; one above each device; or one for all, of `devices` × `elements` elements."""
     elements: int = Field(default=10, ge=1, le=MAX_ELEMENTS)
     """Elements for each device, N."""
-    solver: Literal["sca", "closed-form", "random"] | Reference = "sca"
+    solver: Annotated[str, choice("surface.solver")] = "sca"
     """How phases are chosen."""
     iterations: int = Field(default=50, ge=1, le=10_000)
     """SCA's steps, J."""
@@ -164,10 +188,25 @@ class Surface(Section):
     phase_bits: int = Field(default=0, ge=0, le=4)
     """Resolution of each phase. 0: continuous."""
 
+    @property
+    def is_central(self) -> bool:
+        return self.kind == "central"
+
+
+class Receiver(Section):
+    """The server's antennas."""
+
+    antennas: int = Field(default=1, ge=1, le=MAX_ANTENNAS)
+    """M, in a row along y, half a wavelength apart."""
+    combiner: Annotated[str, choice("receiver.combiner")] = "eigenvector"
+    """How the receive beamformer f is chosen. One antenna needs none."""
+
 
 class Channel(Section):
-    """Fading of the uplink, and how well devices know it."""
+    """Fading of the uplink, and how well devices know it (CSI)."""
 
+    model: Annotated[str, choice("channel.model")] = "rician"
+    """The law of the fading, and of its estimates."""
     estimation_error: float = Field(default=0.1, ge=0, le=1e6)
     """Error variance of each link's estimate, as a multiple of `error-reference`."""
     error_reference: Literal["link-gain", "noise"] = "link-gain"
@@ -186,8 +225,8 @@ class Geometry(Section):
     central_surface: Point = "0, 0, 10"
     """The central surface. A personal one hangs 2 m above its device."""
     devices: Annotated[str, AfterValidator(normalize_points)] = ""
-    """A point for each device, with semicolons, or a CSV file of them. Empty: uniform on the
-    ground in [−20, 0] × [−30, 30]."""
+    """A point for each device, with semicolons, or a [file](data.md#positions-files) of them.
+    Empty: uniform on the ground in [−20, 0] × [−30, 30]."""
 
 
 class Downlink(Section):
@@ -233,7 +272,7 @@ class Evaluate(Section):
     local_models: bool = False
     """Also score each device's last locally trained copy of the global model."""
     against_snr: bool = True
-    """Also score the final codecs at seven fixed SNRs. On large pictures that takes minutes."""
+    """Also score the final codecs at six fixed SNRs. On large pictures that takes minutes."""
     gradient_norms: bool = False
     """Log the squared full-batch gradient norms that the papers' theorems bound."""
 
@@ -281,9 +320,9 @@ class Settings(Section):
     """Rounds of training."""
     devices: int = Field(default=10, ge=1, le=MAX_DEVICES)
     """Devices in the federation, however many nodes host them."""
-    task: Literal["classification", "transmission"] = "classification"
+    task: Annotated[str, choice("task")] = "classification"
     """Label images, or send them over the image link."""
-    model: Literal["cnn", "linear", "dual-pipeline", "witt", "adjscc"] | Reference = "cnn"
+    model: Annotated[str, choice("model")] = "cnn"
     """The first two classify, and the next three are image codecs."""
 
     data: Data = Data()
@@ -293,6 +332,7 @@ class Settings(Section):
     aggregation: Aggregation = Aggregation()
     uplink: Uplink = Uplink()
     surface: Surface = Surface()
+    receiver: Receiver = Receiver()
     channel: Channel = Channel()
     geometry: Geometry = Geometry()
     downlink: Downlink = Downlink()
@@ -301,33 +341,57 @@ class Settings(Section):
     evaluate: Evaluate = Evaluate()
     faults: Faults = Faults()
     compute: Compute = Compute()
+    options: Annotated[dict[str, Value], AfterValidator(Options)] = Field(default_factory=Options)
+    """The chosen parts' own settings, by name."""
+
+    @property
+    def reached_elements(self) -> int:
+        """Elements of the surface that one device's signal meets."""
+        surfaces = {"none": 0, "personal": 1, "central": self.devices}[self.surface.kind]
+        return surfaces * self.surface.elements
+
+    # What follows is declared by the chosen parts, which are loaded to ask them.
 
     @property
     def federated(self) -> bool:
         """Whether devices share anything at all."""
-        return self.personal.mode != "all"
+        return bool(entry(self, "personal.mode").federated)
+
+    @property
+    def personalized(self) -> bool:
+        """Whether a device's model may differ from the global one."""
+        return any(entry(self, key).personalizes for key in ("personal.mode", "local.algorithm"))
+
+    @property
+    def own_models(self) -> bool:
+        """Whether each device has a whole model of its own."""
+        return bool(
+            entry(self, "personal.mode").own_model or entry(self, "local.algorithm").personalizes
+        )
 
     @property
     def over_the_air(self) -> bool:
-        return self.federated and self.uplink.kind == "air"
+        """Whether updates cross the fading channel."""
+        return self.federated and entry(self, "uplink.kind").uses_channel
+
+    @property
+    def superposed(self) -> bool:
+        """Whether the devices' own signals add up in the air."""
+        return self.federated and entry(self, "uplink.kind").superposes
 
     @property
     def clustered(self) -> bool:
         """Whether intermediate servers, not devices, transmit over the air."""
-        return self.over_the_air and self.uplink.power_control == "truncated"
-
-    @property
-    def superposed(self) -> bool:
-        """Whether the devices themselves precode and transmit over the air."""
-        return self.over_the_air and not self.clustered
+        uplink = entry(self, "uplink.kind")
+        return self.over_the_air and uplink.lossless and uplink.separate
 
     @property
     def weighed_afterwards(self) -> bool:
         """Whether weights depend on what devices report in the same round."""
-        return self.federated and self.aggregation.weights in ("fedlol", "fedgradnorm")
+        return self.federated and entry(self, "aggregation.weights").reads_reports
 
     @property
     def separate_updates(self) -> bool:
         """Whether the server needs each device's update rather than each node's sum."""
-        asked = self.federated and self.aggregation.separate_updates
-        return asked or self.clustered or self.weighed_afterwards
+        asked = self.aggregation.separate_updates or entry(self, "uplink.kind").separate
+        return self.federated and (asked or self.weighed_afterwards)

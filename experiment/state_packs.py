@@ -12,7 +12,14 @@ from typing import Any
 from safetensors import SafetensorError
 
 from experiment.errors import StorageError
-from experiment.storage import Arrays, checksum, open_safetensors, write_safetensors
+from experiment.storage import (
+    Arrays,
+    as_reals,
+    checksum,
+    from_reals,
+    open_safetensors,
+    write_safetensors,
+)
 
 MOST_OPEN_FILES = 8  # each is mapped into memory
 
@@ -26,6 +33,7 @@ class StatePacks:
         self._indices: dict[int, tuple[dict[int, Path], list[str]]] = {}
 
     def write(self, round_: int, states: dict[int, Arrays]) -> None:
+        states = {device: as_reals(state) for device, state in states.items()}
         arrays = {f"{d}/{name}": a for d, state in states.items() for name, a in state.items()}
         contents = {d: {"names": list(s), "crc32": checksum(s)} for d, s in states.items()}
         path = self.folder / f"round-{round_:06d}-from-device-{min(states)}.safetensors"
@@ -41,7 +49,7 @@ class StatePacks:
             entry = notes["devices"][str(device)]
             state = {name: file.get_tensor(f"{device}/{name}") for name in entry["names"]}
             if checksum(state) == entry["crc32"]:
-                return state
+                return from_reals(state)
         except (KeyError, SafetensorError):
             pass
         raise StorageError(f"{paths[device]} is damaged: its checksum does not match.")

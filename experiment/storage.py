@@ -13,9 +13,11 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
-from experiment.errors import StorageError
+from experiment.errors import SettingsError, StorageError
 
 FORMAT_VERSION = 1
+COMPLEX = " (complex)"
+"""Ends the name of a complex array that is stored as pairs of reals."""
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -62,9 +64,47 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
+def storable(name: str, value: Any) -> NDArray[Any]:
+    """A number, list, array or tensor as an array that a checkpoint can hold."""
+    try:
+        array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+        if array.dtype.kind in "biufc" and array.real.itemsize <= 8:
+            return array
+    except (TypeError, ValueError):
+        pass
+    raise SettingsError(
+        f"{name!r} holds {value!r:.60}. Parts can keep and send only numbers and arrays of them."
+    )
+
+
+def as_reals(arrays: Mapping[str, Any]) -> Arrays:
+    """What safetensors can write, which has no type for complex numbers of double precision."""
+    reals = {}
+    for name, value in arrays.items():
+        array = storable(name, value)
+        if array.dtype.kind == "c":
+            reals[f"{name}{COMPLEX}"] = np.stack([array.real, array.imag], axis=-1)
+        else:
+            reals[name] = array
+    return reals
+
+
+def from_reals(reals: Arrays) -> Arrays:
+    """Undo `as_reals`."""
+    return {
+        name.removesuffix(COMPLEX): (
+            array.view(np.result_type(array, np.complex64))[..., 0]
+            if name.endswith(COMPLEX)
+            else array
+        )
+        for name, array in reals.items()
+    }
+
+
 def write_arrays(path: Path, arrays: Arrays, **notes: Any) -> None:
     """Write a safetensors file, with JSON `notes` and a checksum in its metadata."""
-    write_safetensors(path, arrays, {"crc32": checksum(arrays), **notes})
+    reals = as_reals(arrays)
+    write_safetensors(path, reals, {"crc32": checksum(reals), **notes})
 
 
 def write_safetensors(path: Path, arrays: Arrays, notes: Mapping[str, Any]) -> None:
@@ -79,7 +119,7 @@ def read_arrays(path: Path) -> tuple[Arrays, dict[str, Any]]:
     arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     if notes.get("crc32") != checksum(arrays):
         raise StorageError(f"{path} is damaged: its checksum does not match.")
-    return arrays, notes
+    return from_reals(arrays), notes
 
 
 def open_safetensors(path: Path) -> tuple[Any, dict[str, Any]]:

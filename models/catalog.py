@@ -1,17 +1,38 @@
-"""From settings to a task."""
+"""From settings to a task and its model."""
 
+from contextlib import nullcontext
 from typing import Any
 
+import torch
+from torch import nn
+
+from experiment.errors import SettingsError
+from experiment.extensions import blaming
 from experiment.inputs import Inputs
+from experiment.notation import is_reference
+from experiment.parts import build, entry
 from experiment.settings import Settings
-from models.classification import Classification
-from models.task import Task
+from models.replica import Replica
+from models.task import Task, TaskSetup
 
 
 def make_task(settings: Settings, inputs: Inputs, accelerator: str = "cpu") -> Task[Any, Any]:
-    if settings.task == "classification":
-        return Classification(settings, inputs, accelerator)
-    # Importing timm takes seconds, which a deployed node would pay for every message.
-    from models.transmission import Transmission
+    def network(*arguments: object) -> nn.Module:
+        model, base = build(settings, "model", *arguments), entry(settings, "task").model_base
+        if not isinstance(model, base) or not any(p.requires_grad for p in model.parameters()):
+            raise SettingsError(
+                f"For task = {settings.task!r}, model = {settings.model!r} must make a "
+                f"{base.__name__} with parameters to train."
+            )
+        return model  # type: ignore[no-any-return]
 
-    return Transmission(settings, inputs, accelerator)
+    setup = TaskSetup(inputs, settings.seed, torch.device(accelerator), network)
+    task: Task[Any, Any] = build(settings, "task", setup)
+    return task
+
+
+def make_replica(settings: Settings, task: Task[Any, Any]) -> Replica:
+    """The initial model, divided into what is shared and what the personalization keeps."""
+    with blaming("model", settings.model) if is_reference(settings.model) else nullcontext():
+        model = task.initial_model()
+    return Replica(model, build(settings, "personal.mode").personal_tensors(model))

@@ -5,26 +5,34 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from experiment.notation import is_reference
 from experiment.shard import Indices, Shard
-from models.classifiers import Classifier, PaperCNN, SoftmaxRegression
+from models.classifiers import Classifier
+from models.codecs.codec import Codec
 from models.task import Outcome, Task
 
 # Fixed rather than measured, since no one sees all of a federation's data.
 PIXEL_CENTRE, PIXEL_SCALE = 0.3, 0.35
-TEST_BATCH = 128
 
 Labelled = tuple[Tensor, Tensor]
 
 
 class Classification(Task[nn.Module, Labelled]):
-    def build_model(self) -> nn.Module:
-        assert self.inputs.image_shape
-        (height, width, channels), classes = self.inputs.image_shape, len(self.inputs.classes)
-        if is_reference(self.settings.model):
-            return self.build_users_model(nn.Module, (channels, height, width), classes)
-        network = PaperCNN if self.settings.model == "cnn" else SoftmaxRegression
-        return network(self.inputs.image_shape, classes)
+    """Label images, under the cross-entropy. The score is the accuracy in percent."""
+
+    cross_entropy = True
+
+    @classmethod
+    def accepts(cls, model: type) -> bool:
+        return not issubclass(model, Codec)
+
+    def model_arguments(self) -> tuple[tuple[int, int, int], int]:
+        """(channels, height, width), and the number of classes."""
+        assert self.setup.inputs.image_shape
+        height, width, channels = self.setup.inputs.image_shape
+        return (channels, height, width), len(self.setup.inputs.classes)
+
+    def blank_pass(self, model: nn.Module) -> None:
+        model(torch.zeros(2, *self.model_arguments()[0]))
 
     def batch(
         self, shard: Shard, picks: Indices, device: int, rng: np.random.Generator
@@ -33,7 +41,9 @@ class Classification(Task[nn.Module, Labelled]):
 
     def forward(self, model: nn.Module, batch: Labelled) -> Outcome:
         features = self.features(model, batch)
-        return Outcome(functional.cross_entropy(_logits(model, features), batch[1]), features)
+        return Outcome(
+            functional.cross_entropy(self._logits(model, features, batch), batch[1]), features
+        )
 
     def features(self, model: nn.Module, batch: Labelled) -> Tensor:
         """Of a user's model we know only the logits."""
@@ -45,10 +55,10 @@ class Classification(Task[nn.Module, Labelled]):
 
     def score(self, model: nn.Module, shard: Shard, device: int) -> dict[str, float]:
         correct = 0
-        for start in range(0, len(shard), TEST_BATCH):
-            batch = self._load(shard, np.arange(start, min(start + TEST_BATCH, len(shard))))
-            guesses = _logits(model, self.features(model, batch)).argmax(dim=1)
-            correct += int((guesses == batch[1]).sum())
+        for positions in self.test_batches(shard):
+            batch = self._load(shard, positions)
+            logits = self._logits(model, self.features(model, batch), batch)
+            correct += int((logits.argmax(dim=1) == batch[1]).sum())
         return {"accuracy": 100 * correct / len(shard)}
 
     def _load(self, shard: Shard, picks: Indices) -> Labelled:
@@ -57,6 +67,12 @@ class Classification(Task[nn.Module, Labelled]):
         images = pixels.mul_(1 / 255 / PIXEL_SCALE).sub_(PIXEL_CENTRE / PIXEL_SCALE).movedim(3, 1)
         return images, torch.from_numpy(shard.labels[picks]).to(self.accelerator)
 
-
-def _logits(model: nn.Module, features: Tensor) -> Tensor:
-    return model.head(features) if isinstance(model, Classifier) else features
+    def _logits(self, model: nn.Module, features: Tensor, batch: Labelled) -> Tensor:
+        logits = model.head(features) if isinstance(model, Classifier) else features
+        wanted = len(batch[1]), len(self.setup.inputs.classes)
+        shape = tuple(getattr(logits, "shape", ()))
+        if len(shape) != 2 or shape[0] != wanted[0] or shape[1] < wanted[1]:
+            raise ValueError(
+                f"forward must return logits of shape {wanted}, not {shape or type(logits)}"
+            )
+        return logits

@@ -22,7 +22,7 @@ class Classifier(Network):
 
 
 class PaperCNN(Classifier):
-    """PROAR-PFed's network: 21,880 parameters for Fashion-MNIST."""
+    """21,880 parameters for Fashion-MNIST. `image_shape` is (height, width, channels)."""
 
     personal_layers = ("head",)
     hidden_layers = ("conv2", "dense")
@@ -55,6 +55,21 @@ class SoftmaxRegression(Classifier):
 
     def features(self, images: Tensor) -> Tensor:
         return images.flatten(1)
+
+
+class Cnn(PaperCNN):
+    """PROAR-PFed's network: two convolutions and two dense layers."""
+
+    static = batched = True
+
+    def __init__(self, shape: tuple[int, int, int], classes: int) -> None:
+        super().__init__((*shape[1:], shape[0]), classes)
+
+
+class Linear(SoftmaxRegression):
+    """Softmax regression."""
+
+    static = True
 
 
 def _pool(maps: Tensor) -> Tensor:

@@ -1,4 +1,8 @@
-"""What every network declares about itself."""
+"""What every network declares about itself.
+
+A class that sets `static = True` promises that its own `forward` draws nothing at random and never
+branches on its data. It then needs no seeding, and may be compiled. Subclasses do not inherit that.
+"""
 
 from typing import ClassVar, TypeVar
 

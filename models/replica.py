@@ -5,34 +5,39 @@ running means; and `counters`, the integer buffers. One replica serves all of a 
 turn, and loading a device is three copies.
 """
 
+from collections.abc import Collection
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
 from experiment.errors import SettingsError
-from experiment.settings import Personal
 from experiment.storage import Arrays
-from models.network import declared, is_within
 
 Part = Literal["shared", "personal", "whole"]
 DTYPES = {"parameters": torch.float32, "statistics": torch.float32, "counters": torch.int64}
 
 
 class Replica:
-    def __init__(self, model: nn.Module, personal: Personal) -> None:
+    def __init__(self, model: nn.Module, personal_names: Collection[str] = ()) -> None:
+        """`personal_names` are the entries of the `state_dict` that are never sent."""
         self.model = model
-        self.personal_names = personal_tensors(model, personal)
+        self.personal_names = set(personal_names)
         self.vectors: dict[str, Tensor] = {}
         self.shared_sizes: dict[str, int] = {}
         self.spans: dict[str, slice] = {}
         """Where each named tensor lies in its vector."""
-        state = model.state_dict(keep_vars=True)
+        state = _tensors_of(model)
         self._state = {name: state[name] for name in sorted(state, key=self._is_personal)}
         self.tensors = _changing(self._state)
         for kind in DTYPES:
             self._flatten(kind, {n: t for n, t in self.tensors.items() if _kind(t) == kind})
         self.trained_names = [n for n, t in self.tensors.items() if _kind(t) == "parameters"]
+        self._buffers = [
+            (model.get_submodule(name.rpartition(".")[0]), name.rpartition(".")[2], name)
+            for name, tensor in self.tensors.items()
+            if _kind(tensor) != "parameters"
+        ]
 
     @property
     def parameters(self) -> Tensor:
@@ -42,6 +47,7 @@ class Replica:
         return {kind: self._view(kind, part).cpu().numpy().copy() for kind in DTYPES}
 
     def write(self, part: Part, arrays: Arrays) -> None:
+        self.rebind_buffers()
         for kind in DTYPES:
             self._view(kind, part).copy_(torch.from_numpy(arrays[kind]))
 
@@ -52,6 +58,15 @@ class Replica:
             for name, tensor in self._state.items()
             if part == "whole" or self._is_personal(name) == (part == "personal")
         }
+
+    @torch.no_grad()
+    def load_named(self, arrays: Arrays) -> bool:
+        """Take a whole model as `named` gives it. Return whether its names and shapes fit."""
+        if {n: a.shape for n, a in arrays.items()} != {n: t.shape for n, t in self._state.items()}:
+            return False
+        for name, tensor in self._state.items():
+            tensor.copy_(torch.from_numpy(arrays[name]))
+        return True
 
     def by_name(self, stack: dict[str, Tensor]) -> dict[str, Tensor]:
         """Views, named like the `state_dict`, into vectors that have a row for each model."""
@@ -70,6 +85,21 @@ class Replica:
         trained = [self.tensors[name] for name in self.trained_names]
         pieces = torch.autograd.grad(loss, trained, materialize_grads=True)
         return torch.cat([piece.reshape(-1) for piece in pieces])
+
+    def rebind_buffers(self) -> None:
+        """Take up buffers that `forward` has replaced, as in `self.mean = 0.9 * self.mean + …`."""
+        for module, attribute, name in self._buffers:
+            own, now = self.tensors[name], getattr(module, attribute)
+            view = self.vectors[_kind(own)][self.spans[name]]
+            if now is own and (own.data_ptr() == view.data_ptr() or not own.numel()):
+                continue
+            if now is None or now.numel() != len(view) or _kind(now) != _kind(own):
+                raise SettingsError(
+                    f"The model's buffer {name} changes its size or type in `forward`, so devices "
+                    "cannot average it. Register it as it will be, or with persistent=False."
+                )
+            own.data = view.view(own.shape).copy_(now.detach().view(own.shape))
+            setattr(module, attribute, own)
 
     def _is_personal(self, name: str) -> bool:
         return name in self.personal_names
@@ -91,35 +121,21 @@ class Replica:
         return {"shared": vector[:boundary], "personal": vector[boundary:], "whole": vector}[part]
 
 
-def personal_tensors(model: nn.Module, personal: Personal) -> set[str]:
-    """Name the tensors that are never sent. Ditto's second model is not among them."""
-    names = list(model.state_dict())
-    if personal.mode != "layers":
-        return set(names) if personal.mode == "all" else set()
-    asked = tuple(layer.strip() for layer in personal.layers.split(",") if layer.strip())
-    asked = asked or declared(model, "personal_layers")
-    if not asked:
-        raise SettingsError("personal.mode = 'layers' needs personal.layers for this model.")
-    for layer in asked:
-        if not any(is_within(name, (layer,)) for name in names):
-            known = dict.fromkeys(name.partition(".")[0] for name in names)
-            raise SettingsError(
-                f"personal.layers names {layer!r}, but this model has {', '.join(known)}."
-            )
-    chosen = {name for name in names if is_within(name, asked)}
-    if all(name in chosen or not p.requires_grad for name, p in model.named_parameters()):
-        raise SettingsError("personal.layers leaves nothing to share. Use personal.mode = 'all'.")
-    return chosen
+def _tensors_of(model: nn.Module) -> dict[str, Tensor]:
+    """Its `state_dict` without what `get_extra_state` adds, which every node builds for itself."""
+    own = {*map(id, model.parameters()), *map(id, model.buffers())}
+    state = model.state_dict(keep_vars=True).items()
+    return {name: t for name, t in state if id(t) in own and not name.endswith("_extra_state")}
 
 
 def _changing(state: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Leave out frozen parameters, which the seed fixes, and further names of a tied one."""
+    """Leave out frozen parameters and masks of ±∞, which the seed fixes, and aliases."""
     first_names = {id(tensor): name for name, tensor in reversed(state.items())}
     tensors = {
         name: tensor
         for name, tensor in state.items()
         if first_names[id(tensor)] == name
-        and (tensor.requires_grad or _kind(tensor) != "parameters")
+        and (tensor.requires_grad if _kind(tensor) == "parameters" else tensor.isfinite().all())
     }
     for name, tensor in tensors.items():
         if tensor.dtype != DTYPES[_kind(tensor)]:

@@ -1,21 +1,20 @@
-"""The interface between a learning problem and the one training loop."""
+"""Tasks: the interface between a learning problem and the one training loop."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from experiment.errors import SettingsError
-from experiment.extensions import blaming, load_extension
 from experiment.inputs import Inputs
-from experiment.settings import Settings
 from experiment.shard import Indices, Shard
 from experiment.storage import Arrays
 from experiment.streams import stream
-from models.losses import info_nce, moon
+
+TEST_BATCH = 128
 
 Model = TypeVar("Model", bound=nn.Module)
 Batch = TypeVar("Batch")
@@ -32,55 +31,81 @@ class Outcome:
     noisy_features: Tensor | None = None
 
 
+@dataclass(frozen=True)
+class TaskSetup:
+    """What airfed hands every task."""
+
+    inputs: Inputs
+    seed: int
+    accelerator: torch.device
+    network: Callable[..., nn.Module]
+    """Makes the chosen model from the task's `model_arguments`."""
+
+
+@dataclass
 class Task(ABC, Generic[Model, Batch]):
-    def __init__(self, settings: Settings, inputs: Inputs, accelerator: str = "cpu") -> None:
-        self.settings = settings
-        self.inputs = inputs
-        self.accelerator = torch.device(accelerator)
+    """`task`: the kind of data, the loss and the scores."""
+
+    setup: TaskSetup
+
+    labelled: ClassVar[bool] = True
+    """Whether it needs labelled images of one shape. If not, it takes pictures of any size, and
+    any of them can test any device."""
+    model_base: ClassVar[type[nn.Module]] = nn.Module
+    """The class from which its models derive."""
+    has_noisy_features: ClassVar[bool] = False
+    """Whether `forward` gives `Outcome.noisy_features`."""
+
+    @classmethod
+    def accepts(cls, model: type) -> bool:
+        """Whether a model's class can do this task."""
+        return issubclass(model, cls.model_base) or not issubclass(model, nn.Module)
+
+    @property
+    def accelerator(self) -> torch.device:
+        """Where batches must be."""
+        return self.setup.accelerator
 
     def initial_model(self) -> Model:
         """The model of round 0, which depends on the seed alone."""
         with torch.random.fork_rng(devices=[]):
-            seed = stream(self.settings.seed, "initial weights").integers(2**63)
+            seed = stream(self.setup.seed, "initial weights").integers(2**63)
             torch.default_generator.manual_seed(int(seed))
-            return self.build_model().to(self.accelerator)
+            model: Model = self.setup.network(*self.model_arguments())  # type: ignore[assignment]
+            self.materialize(model)
+            return model.to(self.accelerator)
 
     @abstractmethod
-    def build_model(self) -> Model: ...
+    def model_arguments(self) -> tuple[object, object]:
+        """The two arguments with which a model is built."""
 
-    def build_users_model(self, base: type[Model], *arguments: object) -> Model:
-        reference = self.settings.model
-        with blaming("model", reference):
-            model = load_extension("model", reference)(*arguments)
-        if not isinstance(model, base) or not any(p.requires_grad for p in model.parameters()):
-            raise SettingsError(
-                f"For task = {self.settings.task!r}, model = {reference!r} must make a "
-                f"{base.__name__} with parameters to train."
-            )
-        return model
+    def blank_pass(self, model: Model) -> None:
+        """For a model with lazy layers: run it on the CPU, on inputs of the right shape."""
+        raise NotImplementedError("this task cannot give lazy layers their shapes")
+
+    def materialize(self, model: Model) -> None:
+        """Give lazy layers their shapes and first weights, leaving all else as it is."""
+        if any(map(nn.parameter.is_lazy, (*model.parameters(), *model.buffers()))):
+            with torch.no_grad():
+                self.blank_pass(model.eval())
+            model.train()
 
     @abstractmethod
     def batch(self, shard: Shard, picks: Indices, device: int, rng: np.random.Generator) -> Batch:
         """Make a training batch of the shard's images at `picks`."""
 
     @abstractmethod
-    def forward(self, model: Model, batch: Batch) -> Outcome: ...
+    def forward(self, model: Model, batch: Batch) -> Outcome:
+        """The batch's mean loss, and its features."""
 
-    def objective(self, outcome: Outcome, references: References) -> Tensor:
-        """What training minimises: the task's loss and any contrastive term."""
-        loss = self.settings.loss
-        if loss.extra == "infonce":
-            assert outcome.noisy_features is not None
-            term = info_nce(outcome.features, outcome.noisy_features, loss.temperature)
-        elif references:
-            term = moon(outcome.features, *references, loss.temperature)
-        else:
-            return outcome.loss
-        return outcome.loss + loss.weight * term
-
-    @abstractmethod
     def features(self, model: Model, batch: Batch) -> Tensor:
         """`Outcome.features` alone."""
+        return self.forward(model, batch).features
+
+    def test_batches(self, shard: Shard) -> Iterator[Indices]:
+        """The positions in a test shard that `score` takes together."""
+        for start in range(0, len(shard), TEST_BATCH):
+            yield np.arange(start, min(start + TEST_BATCH, len(shard)))
 
     @abstractmethod
     def score(self, model: Model, shard: Shard, device: int) -> dict[str, float]:

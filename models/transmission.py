@@ -2,29 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from channel.image_link import (
-    LinkDraw,
-    at_fixed_snr,
-    device_link,
-    draw_image_link,
-    highest_trained_snr_db,
-)
-from experiment.notation import is_reference, latent_channels
+from channel.image_link import LinkDraw, at_fixed_snr, draw_image_link, spread_link
+from experiment.notation import latent_channels
+from experiment.options import Setting
 from experiment.pictures import Picture
 from experiment.settings import Link
 from experiment.shard import Indices, Shard
 from experiment.storage import Arrays
 from experiment.streams import stream
-from models.codecs.adjscc import AdjsccCodec
-from models.codecs.codec import STRIDE, Codec
-from models.codecs.dual_pipeline import DualPipelineCodec
-from models.codecs.witt import WittCodec
+from models.codecs.codec import SIDE_MULTIPLE, STRIDE, Codec
 from models.metrics import ms_ssim, ms_ssim_scales, psnr_db, squared_error
 from models.task import Outcome, Task
 
@@ -35,21 +29,35 @@ SAMPLE_SIDE = 256
 Crops = tuple[Tensor, LinkDraw]
 
 
+@dataclass
 class Transmission(Task[Codec, Crops]):
-    def build_model(self) -> Codec:
-        codec = self.settings.codec
-        channels = latent_channels(codec.ratio)
-        if is_reference(self.settings.model):
-            return self.build_users_model(Codec, channels, codec.width)
-        if self.settings.model == "dual-pipeline":
-            return DualPipelineCodec(channels, codec.width, codec.auxiliary, codec.preprocess)
-        return (WittCodec if self.settings.model == "witt" else AdjsccCodec)(channels, codec.width)
+    """Send images over the image link, under the MSE. The scores are PSNR and MS-SSIM."""
+
+    link: Annotated[Link, Setting("link")]
+    ratio: Annotated[str, Setting("codec.ratio")]
+    width: Annotated[int, Setting("codec.width")]
+    crop: Annotated[int, Setting("data.crop")]
+    devices: Annotated[int, Setting("devices")]
+    against_snr: Annotated[bool, Setting("evaluate.against-snr")]
+    personalized: Annotated[bool, Setting("personalized")]
+
+    labelled = False
+    model_base = Codec
+    has_noisy_features = recordable = True
+
+    def model_arguments(self) -> tuple[int, int]:
+        """The latent's real channels, and the width."""
+        return latent_channels(self.ratio), self.width
+
+    def blank_pass(self, model: Codec) -> None:
+        images, snr_db = torch.zeros(2, SIDE_MULTIPLE, SIDE_MULTIPLE, 3), torch.zeros(2)
+        model.from_symbols(model.to_symbols(images, snr_db), snr_db)
 
     def batch(self, shard: Shard, picks: Indices, device: int, rng: np.random.Generator) -> Crops:
-        side = self.settings.data.crop
+        side = self.crop
         images = self._to_images([_random_crop(shard.picture(pick), side, rng) for pick in picks])
-        symbols = (side // STRIDE) ** 2 * latent_channels(self.settings.codec.ratio) // 2
-        link = device_link(self.settings, device)
+        symbols = (side // STRIDE) ** 2 * latent_channels(self.ratio) // 2
+        link = self._link_of(device)
         return images, draw_image_link(link, rng, len(picks), symbols, self.accelerator)
 
     def forward(self, model: Codec, batch: Crops) -> Outcome:
@@ -59,14 +67,24 @@ class Transmission(Task[Codec, Crops]):
     def features(self, model: Codec, batch: Crops) -> Tensor:
         return model.to_symbols(batch[0], batch[1].snr_db)
 
+    def test_batches(self, shard: Shard) -> Iterator[Indices]:
+        """Runs of pictures of one size."""
+        start, shape = 0, shard.picture(0).shape
+        for position in range(1, len(shard)):
+            full = (position - start) * shape[0] * shape[1] >= TEST_BATCH_PIXELS
+            if full or shard.picture(position).shape != shape:
+                yield np.arange(start, position)
+                start, shape = position, shard.picture(position).shape
+        yield np.arange(start, len(shard))
+
     def score(self, model: Codec, shard: Shard, device: int) -> dict[str, float]:
-        return self._score(model, shard, device, device_link(self.settings, device))
+        return self._score(model, shard, device, self._link_of(device))
 
     def final_scores(self, model: Codec, shard: Shard, device: int) -> dict[str, float]:
         """Scores at fixed SNRs, named like `psnr_db@5`, and the MS-SSIM windows in use."""
         scores: dict[str, float] = {}
-        for snr_db in SWEPT_SNRS_DB if self.settings.evaluate.against_snr else ():
-            swept = self._score(model, shard, device, at_fixed_snr(self.settings.link, snr_db))
+        for snr_db in SWEPT_SNRS_DB if self.against_snr else ():
+            swept = self._score(model, shard, device, at_fixed_snr(self.link, snr_db))
             scores |= {f"{name}@{snr_db}": swept[name] for name in ("psnr_db", "ms_ssim")}
         sides = [shard.picture(position).shape[:2] for position in range(len(shard))]
         windows = [ms_ssim_scales(*side)[0] for side in sides]
@@ -74,7 +92,7 @@ class Transmission(Task[Codec, Crops]):
 
     def sample(self, model: Codec, shard: Shard, device: int) -> Arrays:
         """The middle of the first test picture, before and after it is sent whole."""
-        link, rng = device_link(self.settings, device), self._test_stream(device)
+        link, rng = self._link_of(device), self._test_stream(device)
         images = self.send(model, [shard.picture(0)], device, link, rng)
         top, left = (max(0, (side - SAMPLE_SIDE) // 2) for side in images[0].shape[1:3])
         return {
@@ -96,20 +114,29 @@ class Transmission(Task[Codec, Crops]):
         symbols = model.symbols(*images.shape[1:3])
         draw = draw_image_link(link, rng, len(images), symbols, images.device)
         # Told of an SNR above any that it has met, a codec does worse on a better link.
-        told = draw.snr_db.clamp(max=highest_trained_snr_db(self.settings, device))
+        told = draw.snr_db.clamp(max=self._highest_trained_snr_db(device))
         return images, model(images, draw, told)[0].clamp_(0, 1).mul_(255).round_().div_(255)
 
     def _score(self, model: Codec, shard: Shard, device: int, link: Link) -> dict[str, float]:
         rng = self._test_stream(device)
         totals: dict[str, float] = defaultdict(float)
-        for pictures in _batches_of_one_size(shard):
+        for positions in self.test_batches(shard):
+            pictures = [shard.picture(position) for position in positions]
             for name, scores in quality(*self.send(model, pictures, device, link, rng)).items():
                 totals[name] += float(scores.double().sum())
         return {name: total / len(shard) for name, total in totals.items()}
 
+    def _link_of(self, device: int) -> Link:
+        return spread_link(self.link, device, self.devices)
+
+    def _highest_trained_snr_db(self, device: int) -> float:
+        """Three deviations above the highest mean SNR from which a device's codec has learnt."""
+        link = self._link_of(device if self.personalized else self.devices - 1)
+        return link.snr_db + 3 * link.snr_sd_db
+
     def _test_stream(self, device: int) -> np.random.Generator:
         """The same in every round, so that curves show learning and not the luck of the draw."""
-        return stream(self.settings.seed, "test link", device=device)
+        return stream(self.setup.seed, "test link", device=device)
 
     def _to_images(self, pictures: list[Picture]) -> Tensor:
         pixels = torch.from_numpy(np.stack(pictures)).to(self.accelerator)
@@ -133,15 +160,3 @@ def _random_crop(picture: Picture, side: int, rng: np.random.Generator) -> Pictu
         missing = [(0, side - length) for length in crop.shape[:2]]
         crop = np.pad(crop, [*missing, (0, 0)], "symmetric")
     return crop[:, ::-1] if rng.random() < 0.5 else crop
-
-
-def _batches_of_one_size(shard: Shard) -> Iterator[list[Picture]]:
-    batch: list[Picture] = []
-    for position in range(len(shard)):
-        picture = shard.picture(position)
-        full = len(batch) * picture.shape[0] * picture.shape[1] >= TEST_BATCH_PIXELS
-        if batch and (full or picture.shape != batch[0].shape):
-            yield batch
-            batch = []
-        batch.append(picture)
-    yield batch

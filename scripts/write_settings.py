@@ -8,7 +8,9 @@ from typing import Any
 import tomli_w
 
 from experiment.config import LAUNCH_DEFAULTS
+from experiment.registry import KINDS
 from experiment.settings import Section, Settings
+from experiment.settings_files import EXTENDS
 
 ROOT = Path(__file__).resolve().parent.parent
 PYPROJECT_MARK = (
@@ -26,7 +28,9 @@ TYPES = {"integer": "whole", "number": "number", "string": "text", "boolean": "`
 
 
 def run_config() -> str:
-    config = LAUNCH_DEFAULTS | Settings().model_dump(by_alias=True)
+    config = (
+        LAUNCH_DEFAULTS | {EXTENDS: ""} | Settings().model_dump(by_alias=True, exclude={"options"})
+    )
     return tomli_w.dumps({"tool": {"flwr": {"app": {"config": config}}}})
 
 
@@ -53,9 +57,16 @@ def _table(title: str, prefix: str, section: type[Section]) -> Iterator[str]:
     yield f"\n## {title}\n\n{section.__doc__}\n"
     yield "| Setting | Default | Values | Meaning |\n|---|---|---|---|"
     for name, field in section.model_json_schema()["properties"].items():
-        if "$ref" not in field:
+        if "$ref" not in field and name != "options":
             default, meaning = json.dumps(field["default"]), " ".join(field["description"].split())
-            yield f"| `{prefix}{name}` | `{default}` | {_values(field)} | {meaning} |"
+            values = _entries(prefix + name) or _values(field)
+            yield f"| `{prefix}{name}` | `{default}` | {values} | {meaning} |"
+
+
+def _entries(key: str) -> str:
+    if key not in KINDS:
+        return ""
+    return ", ".join(f"`{name}`" for name in KINDS[key].entries) + "; or `FILE.py:NAME`"
 
 
 def _values(field: dict[str, Any]) -> str:
@@ -63,8 +74,6 @@ def _values(field: dict[str, Any]) -> str:
         return "; or ".join(map(_values, field["anyOf"]))
     if "enum" in field or "const" in field:
         return ", ".join(f"`{choice}`" for choice in field.get("enum") or [field["const"]])
-    if field.get("title", "").startswith("`"):
-        return str(field["title"])
     bounds = [f"{sign} {field[key]:,.12g}" for key, sign in BOUNDS.items() if key in field]
     return ", ".join([TYPES[field["type"]], *bounds])
 

@@ -11,22 +11,26 @@ from flwr.common import log
 from flwr.serverapp import Grid, ServerApp
 from flwr.superlink.grid import HttpGrid
 
+from experiment.combinations import check_parts
 from experiment.config import LAUNCH_DEFAULTS, make_settings
-from experiment.errors import AirfedError, SettingsError
+from experiment.errors import AirfedError, SettingsError, explained
+from experiment.extensions import reload_extensions
 from experiment.layout import RunLayout
 from experiment.messages import Run
+from experiment.parts import default_options
 from experiment.settings import Settings
 from experiment.storage import user_path, write_arrays, write_json
-from models.catalog import make_task
-from models.replica import Replica
+from models.catalog import make_replica, make_task
 from server_app.checkpoints import Checkpoint
 from server_app.federation import Federation
 from server_app.metrics_log import read_metrics
 from server_app.report.page import write_report
+from server_app.resuming import arithmetic_so_far
 from server_app.rounds import RoundLoop
+from server_app.run_config import with_base
 from server_app.run_folder import RunFolder, check_folder, claim
 from server_app.summary import summarize
-from strategies.catalog import strategy_class
+from strategies.catalog import make_strategy
 
 app = ServerApp()
 
@@ -39,7 +43,8 @@ def main(grid: Grid, context: Context) -> None:
         if not isinstance(out, str) or not isinstance(resume, bool) or (resume and not out):
             raise SettingsError("out must be a folder and resume true or false; resume needs out.")
         folder = user_path(out or f"runs/{context.run_id}")
-        serve(grid, make_settings(config), folder, resume, simulated=not isinstance(grid, HttpGrid))
+        settings = make_settings(with_base(config, grid.run.override_config))
+        serve(grid, settings, folder, resume, simulated=not isinstance(grid, HttpGrid))
     except AirfedError as error:
         log(ERROR, "%s", error)
         # Only an exception marks the run as failed. This keeps Flower from printing its stack.
@@ -47,16 +52,20 @@ def main(grid: Grid, context: Context) -> None:
         raise
 
 
+@explained()
 def serve(grid: Grid, settings: Settings, root: Path, resume: bool, simulated: bool) -> None:
     """Run an experiment on the grid's nodes and leave its results in the folder `root`."""
     layout = RunLayout(root)
+    extensions = reload_extensions(settings)
+    settings = check_parts(settings, with_data=simulated)  # a deployment's server has no data
     check_folder(layout, settings, resume)
-    federation = Federation(grid, settings)
+    federation = Federation(grid, settings, extensions, not simulated, arithmetic_so_far(layout))
     torch.set_num_threads(settings.compute.threads)
-    replica = Replica(make_task(settings, federation.inputs).initial_model(), settings.personal)
+    replica = make_replica(settings, make_task(settings, federation.inputs))
     with claim(root):
         check_folder(layout, settings, resume)  # another run may have come and gone meanwhile
-        folder = RunFolder(layout, settings, _describe(federation))
+        facts = _describe(federation) | {"default_options": default_options(settings, simulated)}
+        folder = RunFolder(layout, settings, facts)
         log(INFO, "Data: %s", folder.manifest["data"])
         log(INFO, "Results go to %s", root)
         run = Run(
@@ -66,9 +75,9 @@ def serve(grid: Grid, settings: Settings, root: Path, resume: bool, simulated: b
             folder=str(root) if simulated else None,
             extensions=tuple(federation.extensions.values()),
         )
-        strategy = strategy_class(settings)(run, federation.roster)
-        loop = RoundLoop(strategy, federation, folder, simulated)
-        last = loop.run(folder.rewind(simulated) or Checkpoint(0, replica.read("shared")))
+        loop = RoundLoop(make_strategy(run, federation.roster), federation, folder, simulated)
+        initial = replica.read("shared")
+        last = loop.run(folder.rewind(simulated) or Checkpoint(0, initial), initial)
 
         replica.write("shared", last.model)
         shared, lines = replica.named("shared"), read_metrics(layout)
@@ -87,4 +96,5 @@ def _describe(federation: Federation) -> dict[str, Any]:
         "inputs": federation.inputs.model_dump(mode="json"),
         "samples": federation.roster.samples.tolist(),
         "extensions": federation.extensions,
+        "arithmetic": [each.model_dump() for each in federation.arithmetic],
     }

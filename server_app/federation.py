@@ -11,10 +11,10 @@ from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
 from experiment.errors import FederationError
-from experiment.extensions import edited, reload_extensions
+from experiment.extensions import edited
 from experiment.fingerprint import code_fingerprint
 from experiment.inputs import Inputs, class_order
-from experiment.messages import Introduction, Invitation
+from experiment.messages import Arithmetic, Introduction, Invitation
 from experiment.settings import Settings
 from server_app.exchange import exchange
 from strategies.replies import MALFORMED, NO_REPLY
@@ -24,10 +24,20 @@ POLL_SECONDS = 0.25
 
 
 class Federation:
-    def __init__(self, grid: Grid, settings: Settings) -> None:
-        """Wait until every partition has a node, or say why that will not happen."""
-        self.grid, self.settings = grid, settings
-        self.extensions = reload_extensions(settings)
+    def __init__(
+        self,
+        grid: Grid,
+        settings: Settings,
+        extensions: dict[str, str],
+        deployed: bool,
+        arithmetic: tuple[Arithmetic, ...],
+    ) -> None:
+        """Wait until every partition has a node, or say why that will not happen.
+
+        `extensions` has the digests of users' code, and `arithmetic` what a resumed run has used.
+        """
+        self.grid, self.settings, self.extensions = grid, settings, extensions
+        self.deployed, self.arithmetic = deployed, arithmetic
         self._nodes: dict[int, Introduction] = {}
         self._invited: set[int] = set()
         self._gather()
@@ -37,7 +47,10 @@ class Federation:
             samples[list(node.samples)] = list(node.samples.values())
         node_ids = {node.partition: node_id for node_id, node in self._nodes.items()}
         digests = {node.partition: node.data_digest for node in self.introductions}
-        self.roster = Roster(len(self.introductions), samples, node_ids, digests)
+        used = {node.partition: node.arithmetic for node in self.introductions if node.arithmetic}
+        self.roster = Roster(len(self.introductions), samples, node_ids, digests, used)
+        each = tuple(used.values())
+        self.arithmetic = each[:1] if len(set(each)) == 1 else each
         self.inputs = _merge_inputs(node.inputs for node in self.introductions)
         self.inputs.check()
 
@@ -118,7 +131,9 @@ class Federation:
         """Return each new node's introduction, or the reason that there is none."""
         newcomers = sorted(set(self.grid.get_node_ids()) - self._invited)
         timeout = max(self.settings.faults.timeout_seconds, self.settings.faults.join_seconds)
-        content = Invitation(settings=self.settings).pack()
+        content = Invitation(
+            settings=self.settings, deployed=self.deployed, arithmetic=self.arithmetic
+        ).pack()
         invitations = [Message(content, node, MessageType.QUERY, ttl=timeout) for node in newcomers]
         outcomes: dict[int, Introduction | str] = dict.fromkeys(newcomers, NO_REPLY)
         for reply in exchange(self.grid, invitations, timeout):

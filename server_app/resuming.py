@@ -6,10 +6,13 @@ from typing import Any
 
 from flwr.common import log
 
-from experiment.config import Value, make_settings, to_flat
+from experiment.config import Value, parse_settings, to_flat
 from experiment.errors import SettingsError, StorageError
 from experiment.extensions import edited
 from experiment.layout import RunLayout
+from experiment.messages import Arithmetic
+from experiment.options import PREFIX
+from experiment.parts import default_options
 from experiment.settings import Settings
 from experiment.state_packs import StatePacks
 from experiment.storage import read_json
@@ -20,7 +23,7 @@ FALLING_BACK = "Trying the checkpoint before."
 # Data may move, since the run's manifest holds a digest of what it contains.
 FREE_ON_RESUME = (
     *("rounds", "data.train", "data.test", "evaluate.every", "evaluate.gradient-norms"),
-    "evaluate.against-snr",
+    *("data.pixel-range", "evaluate.against-snr"),
     *("faults.timeout-seconds", "faults.join-seconds", "faults.quorum", "faults.retries"),
     *("compute.threads", "compute.accelerator", "compute.precision", "compute.compile"),
     "compute.batched",
@@ -32,20 +35,39 @@ def check_resumable(layout: RunLayout, settings: Settings) -> None:
     if progressed and not checkpoint_rounds(layout.server_checkpoints):
         raise StorageError(f"Cannot resume {layout.root}: it holds results but no checkpoint.")
     if not layout.manifest.exists():
+        if read_metrics(layout) or checkpoint_rounds(layout.server_checkpoints):
+            raise StorageError(f"Cannot resume {layout.root}: {layout.manifest.name} is missing.")
         return
     # Not from config.toml, which the user may have edited to say what should happen now.
-    before = to_flat(make_settings(read_json(layout.manifest)["settings"]))
+    before = to_flat(parse_settings(read_json(layout.manifest)["settings"]))
     if changes := describe_changes(before, settings, FREE_ON_RESUME):
         raise SettingsError(f"Cannot resume {layout.root}: {changes}.")
 
 
 def describe_changes(before: dict[str, Value], settings: Settings, free: Container[str]) -> str:
     now = to_flat(settings)
+    if (
+        before and now.keys() - before.keys()
+    ):  # older runs recorded no options, but used the defaults
+        before = {
+            PREFIX + name: value for name, value in default_options(settings).items()
+        } | before
     return "; ".join(
-        f"{key} was {value!r} and is now {now[key]!r}"
-        for key, value in before.items()
-        if key not in free and value != now[key]
+        f"{key} was {_spell(before, key)} and is now {_spell(now, key)}"
+        for key in (before | now if before else ())
+        if key not in free and before.get(key) != now.get(key)
     )
+
+
+def _spell(values: dict[str, Value], key: str) -> str:
+    return repr(values[key]) if key in values else "not set"
+
+
+def arithmetic_so_far(layout: RunLayout) -> tuple[Arithmetic, ...]:
+    """Empty for a run that has done no round, or that did not record it."""
+    if not (layout.manifest.exists() and checkpoint_rounds(layout.server_checkpoints)):
+        return ()
+    return tuple(Arithmetic(**each) for each in read_json(layout.manifest).get("arithmetic", ()))
 
 
 def check_data_unchanged(layout: RunLayout, before: dict[str, Any], now: dict[str, Any]) -> None:

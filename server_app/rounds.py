@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from logging import INFO, WARNING
 from typing import Any
@@ -9,27 +10,40 @@ from typing import Any
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.common import log
 
-from experiment.errors import FederationError
+from experiment.errors import RATE_ADVICE, AirfedError, FederationError
 from experiment.messages import from_record, to_record
 from experiment.progress import describe_scores
+from experiment.storage import Arrays
 from server_app.checkpoints import Checkpoint
+from server_app.divergence import radio_advice
 from server_app.exchange import exchange
 from server_app.federation import Federation
-from server_app.metrics_log import Line
+from server_app.metrics_log import Line, read_metrics
 from server_app.run_folder import RunFolder
-from strategies.ideal import IdealAggregation
+from strategies.strategy import WirelessStrategy
 
 
 @dataclass
 class RoundLoop:
     """In place of `Strategy.start`, which can neither resume nor repeat a round."""
 
-    strategy: IdealAggregation
+    strategy: WirelessStrategy
     federation: Federation
     folder: RunFolder
     simulated: bool
 
-    def run(self, checkpoint: Checkpoint) -> Checkpoint:
+    def run(self, checkpoint: Checkpoint, initial: Arrays) -> Checkpoint:
+        """Go on from `checkpoint`, in a run that began with the model `initial`."""
+        try:
+            return self._run(checkpoint)
+        except AirfedError as error:
+            if RATE_ADVICE in str(error):  # a node cannot know what the radio has done so far
+                lines = read_metrics(self.folder.layout)
+                advice = radio_advice(self.strategy.settings, lines, initial) or RATE_ADVICE
+                error.args = (str(error).replace(RATE_ADVICE, advice),)
+            raise
+
+    def _run(self, checkpoint: Checkpoint) -> Checkpoint:
         settings = self.strategy.settings
         self.strategy.state.update(checkpoint.strategy)
         if checkpoint.round == settings.rounds:
@@ -57,10 +71,17 @@ class RoundLoop:
 
     def _train(self, round_: int, arrays: ArrayRecord, line: Line) -> ArrayRecord:
         strategy, grid = self.strategy, self.federation.grid
+        before = {} if self.simulated else deepcopy(strategy.state)  # a simulation never repeats
         for attempt in range(strategy.settings.faults.retries + 1):
+            if attempt:  # a round that did not count must leave no trace in the parts' states
+                strategy.state.clear()
+                strategy.state.update(deepcopy(before))
             replies = self._exchange(
                 attempt, lambda: strategy.configure_train(round_, arrays, ConfigRecord(), grid)
             )
+            if strategy.exchanges == 2:
+                messages = strategy.configure_send(round_, replies)
+                replies = exchange(grid, messages, strategy.settings.faults.timeout_seconds)
             updated, metrics = strategy.aggregate_train(round_, replies)
             self._note_faults(line)
             if updated is not None and metrics is not None:

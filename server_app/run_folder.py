@@ -5,10 +5,12 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import PackageNotFoundError, version
+from logging import WARNING
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from flwr.common import log
 
 from experiment.config import to_flat, to_toml
 from experiment.errors import SettingsError, StorageError
@@ -51,22 +53,22 @@ def is_empty(root: Path) -> bool:
 
 class RunFolder:
     def __init__(self, layout: RunLayout, settings: Settings, facts: dict[str, Any]) -> None:
-        """Begin a run, or take up the one that is there. `facts` are of data and extensions."""
-        self.layout, self.settings = layout, settings
+        """Plan a run, or take up the one that is there. Nothing is written before `rewind`.
+
+        `facts` are of data, extensions and arithmetic.
+        """
+        self.layout, self.settings, self._facts = layout, settings, facts
         if layout.manifest.exists():
             self.manifest = read_json(layout.manifest)
             check_data_unchanged(layout, self.manifest, facts)
             check_extensions_unchanged(layout, facts["extensions"])
-            self.manifest["extensions"] = facts["extensions"]
         else:
-            write_atomically(layout.config, to_toml(settings).encode())
             self.manifest = {
                 "tag": secrets.token_hex(8),
                 "versions": _versions(),
                 "settings": to_flat(settings),
                 **facts,
             }
-        write_json(layout.manifest, self.manifest)
         self.tag: str = self.manifest["tag"]
 
     def rewind(self, simulated: bool) -> Checkpoint | None:
@@ -81,17 +83,20 @@ class RunFolder:
                 f"Cannot resume {layout.root} with rounds = {self.settings.rounds}: "
                 f"it has done {done} already."
             )
+        self._note_arithmetic(done)
+        write_atomically(layout.config, to_toml(self.settings).encode())
+        write_json(layout.manifest, self.manifest | {"extensions": self._facts["extensions"]})
         with writing(layout.root):
             for round_ in checkpoint_rounds(layout.server_checkpoints):
                 if round_ > done:
                     checkpoint_path(layout.server_checkpoints, round_).unlink()
             # Other nodes may pack the devices otherwise, and so not overwrite these.
             StatePacks(layout.device_checkpoints, self.tag).delete(lambda round_: round_ > done)
+            StatePacks(layout.held_updates, self.tag).delete(lambda round_: True)
             if done < self.settings.rounds:  # these would describe a shorter run
                 layout.summary.unlink(missing_ok=True)
                 layout.report.unlink(missing_ok=True)
         rewrite_metrics(layout, lines[:done])
-        write_atomically(layout.config, to_toml(self.settings).encode())
         return checkpoint
 
     def commit(self, checkpoint: Checkpoint, line: Line) -> None:
@@ -104,6 +109,14 @@ class RunFolder:
         *earlier, last = read_metrics(self.layout)
         rewrite_metrics(self.layout, [*earlier, last | additions])
         save_checkpoint(self.layout.server_checkpoints, self.tag, checkpoint)
+
+    def _note_arithmetic(self, done: int) -> None:
+        before, now = self.manifest.get("arithmetic"), self._facts["arithmetic"]
+        if done and before and before != now:
+            log(WARNING, "Rounding changes after round %s: from %s to %s.", done, before, now)
+            change = {"until_round": done, "arithmetic": before}
+            self.manifest.setdefault("earlier_arithmetic", []).append(change)
+        self.manifest["arithmetic"] = now
 
 
 @contextmanager

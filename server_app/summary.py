@@ -1,9 +1,11 @@
 """`summary.json`: a finished run in one place."""
 
 import hashlib
+import math
 import statistics
 from typing import Any
 
+from experiment.reports import RADIO_METRICS, RESERVED_METRICS
 from experiment.storage import Arrays
 
 COSTS = (
@@ -23,7 +25,13 @@ def summarize(
     summary = {"rounds": last["round"], "data": manifest["data"]}
     summary |= {
         name: last[name]
-        for name in (*plain, "psnr_of_mean_mse_db", "shared_gradient_sq", "scored_devices")
+        for name in (
+            *plain,
+            "psnr_of_mean_mse_db",
+            "shared_gradient_sq",
+            "scored_devices",
+            "untrained_devices",
+        )
         if name in last
     }
     if "ms_ssim_window" in last:
@@ -37,6 +45,9 @@ def summarize(
         summary["model_sha256"] = tensors_sha256(shared)
     summary |= {name: sum(line.get(name, 0) for line in lines) for name in COSTS}
     summary["faults"] = sum(len(line.get("faults", ())) for line in lines)
+    if logged := _logged(lines, names):
+        summary["logged"] = logged
+    summary["arithmetic"] = manifest["arithmetic"]
     summary["versions"] = manifest["versions"]
     if against_snr := _against_snr(last):
         summary["against_snr"] = against_snr
@@ -57,6 +68,16 @@ def tensors_sha256(tensors: Arrays) -> str:
     for name in sorted(tensors):
         digest.update(name.encode() + tensors[name].tobytes())
     return digest.hexdigest()
+
+
+def _logged(lines: list[dict[str, Any]], scores: list[str]) -> dict[str, float]:
+    """What parts logged under names of their own: each one's mean over the rounds that have it."""
+    known, values = {*RESERVED_METRICS, *RADIO_METRICS, *scores}, dict[str, list[float]]()
+    for line in lines:
+        for name in line.keys() - known:
+            if isinstance(line[name], int | float) and math.isfinite(line[name]):
+                values.setdefault(name, []).append(line[name])
+    return {name: statistics.fmean(values[name]) for name in sorted(values)}
 
 
 def _against_snr(line: dict[str, Any]) -> list[dict[str, float]]:

@@ -1,43 +1,34 @@
 """From settings to a strategy."""
 
 from experiment.errors import SettingsError
-from experiment.extensions import load_extension
+from experiment.messages import Run
+from experiment.parts import bind, entry
 from experiment.settings import Settings
 from strategies.clustered import ClusteredAggregation
 from strategies.ideal import IdealAggregation
 from strategies.over_the_air import OverTheAirAggregation
+from strategies.roster import Roster
+from strategies.strategy import WirelessStrategy
 
-UPLINKS: dict[type[IdealAggregation], str] = {
-    ClusteredAggregation: "uplink.kind = 'air' with uplink.power-control = 'truncated'",
-    OverTheAirAggregation: "uplink.kind = 'air' with uplink.power-control = 'fixed' or 'adaptive'",
-    IdealAggregation: "uplink.kind = 'ideal'",
-}
-"""What each built-in strategy serves, subclasses first."""
+KEY = "aggregation.strategy"
+RELEASED_BASES = (ClusteredAggregation, OverTheAirAggregation, IdealAggregation)
 
 
-def strategy_class(settings: Settings) -> type[IdealAggregation]:
-    if settings.aggregation.strategy == "built-in":
-        return _built_in(settings)
-    own: type[IdealAggregation] = load_extension(
-        "aggregation.strategy", settings.aggregation.strategy
-    )
-    check_strategy(own, settings)
-    return own
+def make_strategy(run: Run, roster: Roster) -> WirelessStrategy:
+    return bind(run.settings, KEY, strategy_class(run.settings))(run, roster)
+
+
+def strategy_class(settings: Settings) -> type[WirelessStrategy]:
+    strategy: type[WirelessStrategy] = entry(settings, KEY)
+    check_strategy(strategy, settings)
+    return strategy
 
 
 def check_strategy(strategy: type, settings: Settings) -> None:
-    """Each built-in strategy reads its own kind of reply, and so do its subclasses."""
-    needed = _built_in(settings)
-    base = next((base for base in UPLINKS if base in getattr(strategy, "__mro__", ())), None)
-    if base is not needed:
-        other = f", or set {UPLINKS[base]}" if base else ""
+    """A subclass of a released base reads the replies of that base's uplink."""
+    if issubclass(strategy, IdealAggregation) and not strategy.serves(settings):
+        needed = next((base for base in RELEASED_BASES if base.serves(settings)), WirelessStrategy)
         raise SettingsError(
-            f"aggregation.strategy: for this uplink, derive {strategy.__name__} from "
-            f"airfed.api.{needed.__name__}{other}."
+            f"{KEY}: for this uplink, derive {strategy.__name__} from "
+            f"airfed.api.{needed.__name__}, or set {strategy.written_for}."
         )
-
-
-def _built_in(settings: Settings) -> type[IdealAggregation]:
-    if settings.clustered:
-        return ClusteredAggregation
-    return OverTheAirAggregation if settings.superposed else IdealAggregation

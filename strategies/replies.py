@@ -8,6 +8,8 @@ from typing import Generic, TypeVar
 import numpy as np
 from flwr.app import Message
 
+from channel.schedule import Schedule
+from channel.uplinks import Uplink
 from experiment.messages import Answer, Scores, Update
 from experiment.settings import Settings
 from experiment.storage import Arrays
@@ -29,23 +31,26 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Harvest(Generic[Reply]):
-    replies: list[Reply]
-    """The sound ones, in partition order whatever the order in which they came."""
+class Replies(Generic[Reply]):
+    sound: list[Reply]
+    """In partition order whatever the order in which they came."""
     faults: dict[int, str]
     """By partition: why it has no sound reply, or what its reply warns of."""
+    failed: set[int]
+    """The partitions without a sound reply."""
     answered_share: float
     """The share of the devices asked whose nodes gave a sound reply."""
 
 
-def harvest(
+def collect_replies(
     requests: list[Request],
     messages: Iterable[Message],
     kind: type[Reply],
     check: Callable[[Reply, Request], None],
-) -> Harvest[Reply]:
+) -> Replies[Reply]:
     by_node = {message.metadata.src_node_id: message for message in messages}
     replies, faults, answered = [], {}, 0
+    failed = {request.partition for request in requests}
     for request in requests:
         if request.node_id is None:
             faults[request.partition] = "it is not connected"
@@ -63,21 +68,40 @@ def harvest(
                 )
             else:
                 replies.append(reply)
+                failed.remove(request.partition)
                 answered += len(request.devices)
                 if reply.warnings:
                     faults[request.partition] = reply.warnings[0]
-    return Harvest(replies, faults, answered / sum(len(request.devices) for request in requests))
+    asked = sum(len(request.devices) for request in requests)
+    return Replies(replies, faults, failed, answered / asked if asked else 1)
 
 
-def check_update(settings: Settings, model: Arrays, update: Update, request: Request) -> None:
+def check_norms(update: Update, request: Request) -> None:
+    """The reply in the first of two exchanges."""
     _check_devices(update.reports, request)
-    entries = model["parameters"].shape
+    _check_arrays(update.arrays, {})
+
+
+def check_update(
+    settings: Settings,
+    uplink: Uplink,
+    model: Arrays,
+    schedule: Schedule,
+    update: Update,
+    request: Request,
+) -> None:
+    _check_devices(update.reports, request)
+    arrived = [device for device, report in update.reports.items() if report.arrived]
+    if not np.isin(arrived, schedule.devices).all():
+        raise ValueError("it sends for a device that was not scheduled")
+    rows = (len(arrived),) if settings.separate_updates else ()
     shapes = {
-        "signal": (len(update.reports), *entries) if settings.separate_updates else entries,
-        "statistics": model["statistics"].shape,
+        "signal": (*rows, uplink.signal_entries(schedule.entries)),
+        "statistics": (*rows, len(model["statistics"])),
         "counters": model["counters"].shape,
     }
-    _check_arrays(update.arrays, shapes | ({"intended": entries} if settings.superposed else {}))
+    intended = {} if uplink.lossless else {"intended": (*rows, schedule.entries)}
+    _check_arrays(update.arrays, shapes | intended)
 
 
 def check_scores(settings: Settings, model: Arrays, scores: Scores, request: Request) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from experiment.messages import Arithmetic
 from experiment.shard import Indices
 
 
@@ -16,6 +17,8 @@ class Roster:
     """By partition, for the nodes that are connected."""
     data_digests: dict[int, str] = field(default_factory=dict)
     """By partition: the data that its node had when the run began."""
+    arithmetic: dict[int, Arithmetic] = field(default_factory=dict)
+    """By partition: what its node said `auto` comes to. Any worker that serves it keeps to that."""
 
     def partition_of(self, device: int) -> int:
         return device % self.partitions

@@ -1,9 +1,14 @@
 """How much each device's update counts."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from channel.geometry import Reals
-from experiment.settings import Aggregation
+from channel.truncation import clusters_of as clusters_of
+from experiment.errors import SettingsError
+from experiment.parts import build
+from experiment.settings import Aggregation, Settings
 from experiment.shard import Indices
 from experiment.storage import Arrays
 
@@ -11,25 +16,40 @@ LEAST_TASK_WEIGHT = 0.05  # FedGradNorm's step could otherwise make a weight neg
 
 
 class Weighting:
-    """Weights that are known before a round: equal, or by training images."""
+    """`aggregation.weights`: each device's α. As it stands, all count alike."""
+
+    reads_reports: ClassVar[bool] = False
+    """Whether `after` differs from `before`. That needs separate updates, which AirComp lacks."""
 
     def __init__(self, aggregation: Aggregation, samples: Indices) -> None:
         self.aggregation, self.samples = aggregation, samples
         self.state: Arrays = {}
+        """Arrays that outlast a round and a resume."""
 
     def before(self, devices: Indices) -> Reals:
-        """α for the chosen devices; it sums to one."""
-        by_samples = self.aggregation.weights == "samples"
-        sizes = self.samples[devices] if by_samples else np.ones(len(devices))
-        return np.asarray(sizes / sizes.sum())
+        """α for the scheduled devices; it sums to one."""
+        return np.ones(len(devices)) / len(devices)
 
     def after(self, devices: Indices, losses: Reals, gradient_norms: Reals) -> Reals:
         """α for the devices that were heard, given their reports; it sums to one."""
         return self.before(devices)
 
 
+class EqualWeights(Weighting):
+    """The same weight for every device."""
+
+
+class SampleWeights(Weighting):
+    """In proportion to training examples, as in FedAvg."""
+
+    def before(self, devices: Indices) -> Reals:
+        return np.asarray(self.samples[devices] / self.samples[devices].sum())
+
+
 class FedLol(Weighting):
     """Lower losses weigh more: wₖ = (ΣL − Lₖ)/((K − 1)·ΣL)."""
+
+    reads_reports = True
 
     def after(self, devices: Indices, losses: Reals, gradient_norms: Reals) -> Reals:
         if len(devices) == 1 or not losses.any():
@@ -43,6 +63,8 @@ class FedGradNorm(Weighting):
     Each round takes one step down Σ|pᵢ·‖gᵢ‖ − Ḡ·rᵢ^γ|, with Ḡ the mean of pᵢ·‖gᵢ‖ and rᵢ a task's
     loss over its first loss, relative to the cluster's mean. The weights p keep a mean of one.
     """
+
+    reads_reports = True
 
     def __init__(self, aggregation: Aggregation, samples: Indices) -> None:
         super().__init__(aggregation, samples)
@@ -67,14 +89,16 @@ class FedGradNorm(Weighting):
         return np.asarray(moved * weights.sum() / moved.sum())
 
 
-def make_weighting(aggregation: Aggregation, samples: Indices) -> Weighting:
-    rule = {"fedlol": FedLol, "fedgradnorm": FedGradNorm}.get(aggregation.weights, Weighting)
-    return rule(aggregation, samples)
+def checked_weights(weights: Reals, devices: Indices) -> Reals:
+    weights = np.asarray(weights, float)
+    if weights.shape != devices.shape or not np.isfinite(weights).all():
+        raise SettingsError(
+            f"aggregation.weights must give each of {len(devices)} devices a finite weight, "
+            f"not {np.array2string(weights, threshold=8)}."
+        )
+    return weights
 
 
-def clusters_of(devices: Indices, size: int) -> dict[int, list[int]]:
-    """Group positions in `devices` by cluster. Device i is in cluster i // size."""
-    clusters: dict[int, list[int]] = {}
-    for position, device in enumerate(devices.tolist()):
-        clusters.setdefault(device // size, []).append(position)
-    return clusters
+def make_weighting(settings: Settings, samples: Indices) -> Weighting:
+    weighting: Weighting = build(settings, "aggregation.weights", settings.aggregation, samples)
+    return weighting

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -43,6 +44,14 @@ def tiny(blobs):
         "local.steps": 2,
         "local.batch-size": 4,
     }
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    """Write a file of the user's project, which is the working directory."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path / "unused")  # so that the path is restored
+    return lambda name, text: Path(name).write_text(text, encoding="utf-8")
 
 
 @pytest.fixture

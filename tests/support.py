@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 
+from airfed.api import ChannelModel
 from airfed.engines.local import LocalGrid
 from airfed.presets import PRESETS
 from experiment.config import make_settings, read_toml
@@ -54,6 +55,26 @@ def latest_state(layout, device):
     packs = state_packs(layout)
     heard = load_checkpoint(layout.server_checkpoints, packs.tag, newest).strategy["last_heard"]
     return packs.read(int(heard[device]), device)
+
+
+def assert_same_run(resumed, whole):
+    assert np.array_equal(resumed.all_weights(), whole.all_weights())
+    assert [line | {"seconds": 0} for line in resumed.lines] == [
+        line | {"seconds": 0} for line in whole.lines
+    ]
+
+
+def fixed_channel(coefficients):
+    """A channel model with these direct links by device, known exactly."""
+
+    class Fixed(ChannelModel):
+        def fade(self, links):
+            return np.asarray(coefficients)[list(links.owners)].reshape(links.shape)
+
+        def estimate(self, links, true):
+            return true
+
+    return Fixed
 
 
 def flat(named):

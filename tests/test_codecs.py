@@ -7,12 +7,12 @@ import pytest
 import torch
 
 from channel.image_link import at_fixed_snr
+from client_app.personalization.layers import PersonalLayers
 from experiment.config import make_settings
 from experiment.inputs import Inputs
 from experiment.shard import Shard
-from models.catalog import make_task
+from models.catalog import make_replica, make_task
 from models.codecs import codec
-from models.replica import personal_tensors
 from tests.support import preset
 
 CODECS = ["dual-pipeline", "witt", "adjscc"]
@@ -49,7 +49,7 @@ def test_counted_symbols_match_the_ratio(model, ratio):
 def test_any_size_comes_back_at_its_size_and_padding_is_charged(model, size):
     task, network = build(model)
     originals, copies = task.send(
-        network, pictures(1, *size), 0, task.settings.link, np.random.default_rng(0)
+        network, pictures(1, *size), 0, task.link, np.random.default_rng(0)
     )
     assert copies.shape == originals.shape == (1, *size, 3)
     assert network.symbols(*size) == np.prod(np.ceil(np.array(size) / 16) * 16) * 3 / 6
@@ -58,7 +58,7 @@ def test_any_size_comes_back_at_its_size_and_padding_is_charged(model, size):
 @pytest.mark.parametrize("model", CODECS)
 def test_an_images_result_does_not_depend_on_its_batch(model):
     task, network = build(model, **{"link.fading": "rayleigh"})
-    batch, link = [*pictures(3, 32, 32), np.zeros((32, 32, 3), np.uint8)], task.settings.link
+    batch, link = [*pictures(3, 32, 32), np.zeros((32, 32, 3), np.uint8)], task.link
     together = task.send(network, batch, 0, link, np.random.default_rng(5))[1]
     rng = np.random.default_rng(5)
     alone = torch.cat([task.send(network, [picture], 0, link, rng)[1] for picture in batch])
@@ -86,7 +86,7 @@ def test_a_codec_is_told_no_snr_above_those_that_it_trained_at():
         lambda module, inputs, output: told.append(inputs[1].item())
     )
     for snr_db in (-20, 10, 60):
-        link = at_fixed_snr(task.settings.link, snr_db)
+        link = at_fixed_snr(task.link, snr_db)
         task.send(network, pictures(1, 16, 16), 9, link, np.random.default_rng(0))
     assert [5 * standardised + 10 for standardised in told] == pytest.approx([-20, 10, 18.5])
 
@@ -133,7 +133,7 @@ def test_gradients_reach_every_personal_part_from_the_real_start(model):
         optimizer.zero_grad()
         task.forward(network, batch).loss.backward()
         optimizer.step()
-    personal = personal_tensors(network, task.settings.personal)
+    personal = PersonalLayers().personal_tensors(network)
     assert personal
     assert not [name for name in personal if not network.get_parameter(name).grad.any()]
 
@@ -148,10 +148,9 @@ def test_gradients_reach_every_personal_part_from_the_real_start(model):
     ],
 )
 def test_the_switches_of_table_two(switch, personal):
-    task, network = build(**switch)
-    assert {
-        name.partition(".")[0] for name in personal_tensors(network, task.settings.personal)
-    } == personal
+    settings = make_settings(preset("pfl-dpjscca") | switch)
+    replica = make_replica(settings, make_task(settings, Inputs()))
+    assert {name.partition(".")[0] for name in replica.personal_names} == personal
 
 
 def test_the_papers_crops_of_128_are_cut_from_the_picture():

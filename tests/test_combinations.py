@@ -1,6 +1,7 @@
-"""Every combination of the design's axes runs a round, or is refused with a reason."""
+"""Every pair of entries runs together, or is one of the few that the manual lists as refused."""
 
 import random
+from functools import cache
 from itertools import combinations, product
 
 import numpy as np
@@ -24,83 +25,80 @@ AXES = {
     "local.optimizer": ["sgd", "adam", "muon"],
 }
 RADIO_AXES = ("surface.kind", "surface.solver", "surface.phase-bits", "uplink.power-control")
+# From the table in docs/methods.md.
+REFUSED = {
+    (("model", "cnn"), ("loss.extra", "infonce")): "only a codec",
+    (("model", "linear"), ("loss.extra", "infonce")): "only a codec",
+    (("personal.mode", "all"), ("loss.extra", "moon")): "needs a global model",
+    (("aggregation.weights", "fedlol"), ("uplink.power-control", "fixed")): "fixes the weights",
+    (("aggregation.weights", "fedlol"), ("uplink.power-control", "adaptive")): "fixes the weights",
+    (("aggregation.weights", "fedgradnorm"), ("uplink.power-control", "fixed")): "fixes the",
+    (("aggregation.weights", "fedgradnorm"), ("uplink.power-control", "adaptive")): "fixes the",
+    (("surface.kind", "personal"), ("uplink.power-control", "truncated")): "fades each entry",
+    (("surface.kind", "central"), ("uplink.power-control", "truncated")): "fades each entry",
+}
+PERFECT_RADIO = {
+    "channel.estimation-error": 0,
+    "uplink.snr-db": 200,
+    "uplink.scale-with-noise": False,
+    "uplink.receive-scale": 1e-3,
+    "uplink.truncation": 0,
+}
 
 
-def with_task(values):
-    return values | {
-        "task": "classification" if values["model"] in ("cnn", "linear") else "transmission"
-    }
-
-
-def expected_refusal(values):
-    federated = values["personal.mode"] != "all"
-    air, truncated = (
-        federated and values["uplink.kind"] == "air",
-        values["uplink.power-control"] == "truncated",
-    )
-    if values["loss.extra"] == "infonce" and values["task"] == "classification":
-        return "only a codec"
-    if values["loss.extra"] == "moon" and not federated:
-        return "needs a global model"
-    if air and not truncated and values["aggregation.weights"] in ("fedlol", "fedgradnorm"):
-        return "fixes the weights"
-    return "fades each entry" if air and truncated and values["surface.kind"] != "none" else None
+def has_radio(values):
+    return values["uplink.kind"] == "air" and values["personal.mode"] != "all"
 
 
 def pairs_in_effect(values):
     """A radio setting counts as tried only in a run that has a radio."""
-    air = values["uplink.kind"] == "air" and values["personal.mode"] != "all"
-    return set(combinations([(k, values[k]) for k in AXES if air or k not in RADIO_AXES], 2))
+    used = [(key, values[key]) for key in AXES if has_radio(values) or key not in RADIO_AXES]
+    return frozenset(combinations(used, 2))
 
 
-def pairwise_cover(candidates):
-    uncovered = set().union(*map(pairs_in_effect, candidates))
-    rng, chosen = random.Random(0), []
+@cache
+def pairwise_cover():
+    """Few combinations that between them hold every pair that can occur without a refused one."""
+    every = (dict(zip(AXES, entries, strict=True)) for entries in product(*AXES.values()))
+    allowed = [(v, pairs) for v in every if (pairs := pairs_in_effect(v)).isdisjoint(REFUSED)]
+    uncovered, rng, chosen = set().union(*(pairs for _, pairs in allowed)), random.Random(0), []
     while uncovered:
-        best = max(
-            rng.sample(candidates, 500), key=lambda values: len(pairs_in_effect(values) & uncovered)
-        )
-        if pairs_in_effect(best) & uncovered:
-            uncovered -= pairs_in_effect(best)
-            chosen.append(best)
+        values, pairs = max(rng.sample(allowed, 500), key=lambda each: len(each[1] & uncovered))
+        if pairs & uncovered:
+            uncovered -= pairs
+            codec = values["model"] not in ("cnn", "linear")
+            chosen.append(values | ({"task": "transmission"} if codec else {}))
     return chosen
 
 
-EVERY = [with_task(dict(zip(AXES, entries, strict=True))) for entries in product(*AXES.values())]
-ACCEPTED = [values for values in EVERY if not expected_refusal(values)]
+@pytest.mark.parametrize(("pair", "reason"), REFUSED.items())
+def test_a_listed_pair_is_refused_with_its_reason(pair, reason):
+    with pytest.raises(SettingsError, match=reason):
+        make_settings(dict(pair))
 
 
-def test_exactly_the_impossible_combinations_are_refused_and_with_their_reason():
-    for values in EVERY:
-        if values["local.optimizer"] == "sgd" and values["surface.phase-bits"] == 0:
-            if reason := expected_refusal(values):
-                with pytest.raises(SettingsError, match=reason):
-                    make_settings(values)
-            else:
-                make_settings(values)
+@pytest.mark.parametrize(("task", "model"), [("classification", "witt"), ("transmission", "cnn")])
+def test_a_model_of_the_other_task_is_refused_and_the_right_ones_named(task, model):
+    right = "cnn or linear" if task == "classification" else "dual-pipeline or witt or adjscc"
+    with pytest.raises(SettingsError, match=f"Choose {right},"):
+        make_settings({"task": task, "model": model})
 
 
 @pytest.mark.usefixtures("no_report")
 @pytest.mark.parametrize(
-    "values", pairwise_cover(ACCEPTED), ids=lambda v: "-".join(str(v[k]) for k in AXES)
+    "values", pairwise_cover(), ids=lambda values: "-".join(str(values[key]) for key in AXES)
 )
-def test_every_accepted_pair_runs(values, tiny, tmp_path):
-    small = {
-        "rounds": 2,
-        "devices": 3,
-        "data.holdout": 0.05,
-        "data.fraction": 0.2,
-        "aggregation.cluster-size": 2,
-    }
-    gentle = {
-        "local.learning-rate": 1e-3,
-        "personal.learning-rate": 1e-3,
-        "evaluate.gradient-norms": True,
-    }
-    results = run(tmp_path, tiny | small | gentle | values, LocalGrid(2))
+def test_every_other_pair_runs_and_a_perfect_radio_is_the_ideal_uplink(values, tiny, tmp_path):
+    small = {"devices": 3, "data.holdout": 0.05, "data.fraction": 0.2, "local.steps": 1}
+    small |= {"aggregation.cluster-size": 2, "evaluate.against-snr": False}
+    gentle = {"local.learning-rate": 1e-3, "personal.learning-rate": 1e-3}
+    values = tiny | small | gentle | PERFECT_RADIO | values | {"rounds": 1}
+    first = run(tmp_path / "run", values, LocalGrid(2)).all_weights()
+    if has_radio(values):
+        ideal = run(tmp_path / "ideal", values | {"uplink.kind": "ideal"})
+        np.testing.assert_allclose(first, ideal.all_weights(), atol=1e-6, rtol=0)
+    more = {"rounds": 2, "evaluate.gradient-norms": True}
+    results = run(tmp_path / "run", values | more, LocalGrid(2), resume=True)
     assert results.column("heard").tolist() == [3, 3]
-    assert np.isfinite(results.all_weights()).all()
-    assert results.summary.get("peak_power_ratio", 0) <= 1
-    assert (
-        "psnr_db" if values["task"] == "transmission" else "personal_accuracy"
-    ) in results.summary
+    assert 1e-6 < np.abs(results.all_weights() - first).max() < np.inf
+    assert (0 < results.summary.get("peak_power_ratio", 0) <= 1) == has_radio(values)

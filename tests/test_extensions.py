@@ -47,14 +47,6 @@ class Net(nn.Module):
 """
 
 
-@pytest.fixture
-def write(tmp_path, monkeypatch):
-    """Write a file of the user's project, which is the working directory."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path / "unused")  # so that the path is restored
-    return lambda name, text: Path(name).write_text(text, encoding="utf-8")
-
-
 def test_a_users_solver_gives_the_run_of_the_same_built_in_one(write, tiny):
     Path("my sölver.py").write_bytes(ALIGNED.replace("\n", "\r\n").encode("utf-8-sig"))
     own, built_in = (

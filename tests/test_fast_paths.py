@@ -110,7 +110,7 @@ def assert_same_passes(ours, plain, device):
     """Weights, images, link and MOON's references all change after the first pass is recorded."""
     torch.manual_seed(0)
     for batch in batches_of(device, "shared", 2):
-        weights = device.bench.replica.parameters
+        weights = device.trainer.replica.parameters
         weights.add_(0.05 * torch.randn(len(weights)))  # blocks start silent
         plain.replica.parameters.copy_(weights)
         latent = plain.task.features(plain.replica.model, batch)
@@ -127,10 +127,10 @@ def test_a_recorded_pass_is_autograds_on_the_plain_network(name, tiny, monkeypat
     """Without the compiler, which takes minutes on these. `benchmarks.codec` runs it."""
     monkeypatch.setattr(compiling, "optimize", lambda recording: recording)
     values = preset(name) | tiny | FADING | {"data.crop": 32, "loss.weight": 0.1}
-    device, plain = make_device(values | {"compute.compile": True}), make_device(values).bench
-    assert isinstance(device.bench.differentiate, compiling.CompiledPass)
-    assert_same_passes(device.bench.differentiate, plain, device)
-    model = device.bench.replica.model
+    device, plain = make_device(values | {"compute.compile": True}), make_device(values).trainer
+    assert isinstance(device.trainer.differentiate, compiling.CompiledPass)
+    assert_same_passes(device.trainer.differentiate, plain, device)
+    model = device.trainer.replica.model
     assert list(model.state_dict()) == list(plain.replica.model.state_dict())
     assert name == "adjscc-moon" or isinstance(model.decoder[1], BatchLastStage)
 
@@ -139,10 +139,12 @@ def test_a_recorded_pass_is_autograds_on_the_plain_network(name, tiny, monkeypat
 def test_the_compiler_keeps_a_small_codecs_gradient(tiny):
     values = preset("pfl-dpjscca") | tiny | FADING | {"loss.weight": 0.1}
     values["model"] = "examples.patch_codec:PatchCodec"
-    device, plain = make_device(values | {"compute.compile": True}), make_device(values).bench
-    bench = device.bench
-    assert not isinstance(bench.differentiate, compiling.CompiledPass)  # as it is a user's
-    assert_same_passes(compiling.CompiledPass(bench.differentiate, bench.replica), plain, device)
+    device, plain = make_device(values | {"compute.compile": True}), make_device(values).trainer
+    trainer = device.trainer
+    assert not isinstance(trainer.differentiate, compiling.CompiledPass)  # as it is a user's
+    assert_same_passes(
+        compiling.CompiledPass(trainer.differentiate, trainer.replica), plain, device
+    )
 
 
 def test_a_shifted_window_masks_as_timms_does_but_exactly():
@@ -184,7 +186,8 @@ def test_a_codec_trains_in_bfloat16_much_as_in_float32(name, tiny, tmp_path):
 
 def test_auto_takes_what_the_machine_has(monkeypatch):
     def choose(*assignments, deployed=False):
-        return Hardware.choose(make_settings(parse_assignments(assignments)), deployed)
+        codec = {"task": "transmission", "model": "adjscc"}
+        return Hardware.choose(make_settings(codec | parse_assignments(assignments)), deployed)
 
     monkeypatch.setattr(hardware.shutil, "which", lambda name: name)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
@@ -200,6 +203,7 @@ def test_auto_takes_what_the_machine_has(monkeypatch):
     assert not choose("rounds=300").compiles
     with pytest.raises(SettingsError, match="needs g"):
         choose("compute.compile=true")
+    assert not choose("compute.compile=true", "task=classification", "model=cnn").compiles
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: True)

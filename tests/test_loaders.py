@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset
 
-from client_app.data import functions
+from client_app.data import sources
 from experiment.errors import AirfedError
 from tests.data_sets import CODEC, IMAGES, LABELS, pixels, splits
 
@@ -29,7 +29,7 @@ class Wrapping(Dataset):
 @pytest.fixture
 def load(monkeypatch):
     def load(make, **values):
-        monkeypatch.setattr(functions, "load_extension", lambda *_: lambda split: make())
+        monkeypatch.setattr(sources, "load_extension", lambda *_: lambda split: make())
         return splits("own:load", **values)[0]
 
     return load

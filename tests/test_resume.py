@@ -6,14 +6,16 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 
+from airfed import api
 from airfed.engines.local import LocalGrid
 from experiment.config import read_toml
-from experiment.errors import SettingsError, StorageError
+from experiment.errors import FederationError, SettingsError, StorageError
 from experiment.layout import RunLayout
-from experiment.storage import read_arrays, write_arrays
+from experiment.storage import read_arrays, read_json, write_arrays
 from server_app import run_folder
-from tests.support import preset, run
+from tests.support import assert_same_run, preset, run
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -38,13 +40,6 @@ def fail_on_call(monkeypatch, name, number, error):
     return calls
 
 
-def assert_same(resumed, whole):
-    assert np.array_equal(resumed.all_weights(), whole.all_weights())
-    assert [line | {"seconds": 0} for line in resumed.lines] == [
-        line | {"seconds": 0} for line in whole.lines
-    ]
-
-
 def test_a_crash_at_any_write_resumes_to_the_same_result(tiny, tmp_path, monkeypatch):
     values = tiny | {"devices": 2, "model": "linear", "evaluate.every": 2}
     whole = run(tmp_path / "whole", values)
@@ -57,7 +52,7 @@ def test_a_crash_at_any_write_resumes_to_the_same_result(tiny, tmp_path, monkeyp
             fail_on_call(patch, "fsync", number, Crash)
             with pytest.raises(Crash):
                 run(tmp_path / str(number), values)
-        assert_same(run(tmp_path / str(number), values, resume=True), whole)
+        assert_same_run(run(tmp_path / str(number), values, resume=True), whole)
 
 
 @pytest.mark.parametrize("name", ["roar-fed", "hota-fedgradnorm", "adjscc-moon", "ota-dpjscca"])
@@ -71,7 +66,7 @@ def test_a_full_disk_is_named_and_every_method_resumes_on_other_nodes(
     )
     whole = run(tmp_path / "whole", values)
     with monkeypatch.context() as patch:
-        fail_on_call(patch, "fsync", 13, OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)))
+        fail_on_call(patch, "fsync", 12, OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)))
         with pytest.raises(StorageError, match=r"Cannot write .*round-000003.*No space left"):
             run(tmp_path / "cut", values)
     assert not list((tmp_path / "cut").rglob("*.partial"))
@@ -102,7 +97,7 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_used(
     run(tmp_path / "cut", tiny)
     (path,) = (tmp_path / "cut" / "checkpoints" / owner).glob("round-000003*")
     path.write_bytes(damage(path.read_bytes()))
-    assert_same(run(tmp_path / "cut", tiny, resume=True), whole)
+    assert_same_run(run(tmp_path / "cut", tiny, resume=True), whole)
     assert f"{path} is damaged" in caplog.text
 
 
@@ -138,7 +133,7 @@ def test_a_run_can_be_ended_where_it_stopped(tiny, tmp_path):
 
     with pytest.raises(Crash):
         run(tmp_path / "cut", tiny | STEADY | {"rounds": 9}, Stopping(1))
-    assert_same(
+    assert_same_run(
         run(tmp_path / "cut", tiny | STEADY, resume=True), run(tmp_path / "whole", tiny | STEADY)
     )
 
@@ -187,3 +182,91 @@ def test_a_file_of_a_later_format_is_refused(tmp_path):
     write_arrays(tmp_path / "next.safetensors", {}, format_version=2)
     with pytest.raises(StorageError, match="format version 2"):
         read_arrays(tmp_path / "next.safetensors")
+
+
+def contents(root):
+    return {path: path.read_bytes() for path in root.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    ("lost", "change", "message"),
+    [
+        ("run.json", {}, "run.json is missing"),
+        ("metrics.jsonl", {}, "lacks rounds"),
+        ("", {"rounds": 1, "compute.precision": "bfloat16"}, "done 3 already"),
+        ("", {"data.pixel-range": "0, 200"}, "not those that the run began with"),
+    ],
+)
+def test_a_refused_resume_changes_nothing(lost, change, message, tiny, tmp_path):
+    run(tmp_path, tiny | {"compute.precision": "float32"})
+    if lost:
+        (tmp_path / lost).unlink()
+    before = contents(tmp_path)
+    with pytest.raises(api.AirfedError, match=message):
+        run(tmp_path, tiny | change, resume=True)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        np.array([1 + 2j, -3j]),
+        np.complex64([[1j, 2], [3, 4j]]).T,
+        2j,
+        [1.5, 2.5],
+        np.zeros((0, 3), complex),
+        np.float16([1, 2]),
+        True,
+        torch.tensor([1j]),
+    ],
+)
+def test_a_checkpoint_gives_back_any_array_or_number(value, tmp_path):
+    write_arrays(tmp_path / "state", {"x": value})
+    np.testing.assert_array_equal(read_arrays(tmp_path / "state")[0]["x"], value, strict=True)
+
+
+def test_a_strategys_complex_state_survives_a_resume_and_other_objects_are_named(tiny, tmp_path):
+    class Turning(api.WirelessStrategy):
+        def combine(self, heard):
+            update, metrics = super().combine(heard)
+            self.state["phasor"] = self.state.get("phasor", np.ones(2)) * np.exp(0.3j)
+            return update * self.state["phasor"][0].real, metrics
+
+    class Wordy(api.WirelessStrategy):
+        def combine(self, heard):
+            self.state["notes"] = {"a": 1}
+            return super().combine(heard)
+
+    values = tiny | STEADY | {"aggregation.strategy": Turning, "evaluate.every": 1}
+    run(tmp_path / "cut", values | {"rounds": 1})
+    assert_same_run(run(tmp_path / "cut", values, resume=True), run(tmp_path / "whole", values))
+    with pytest.raises(SettingsError, match="strategy/notes' holds"):
+        run(tmp_path / "wordy", tiny | {"aggregation.strategy": Wordy})
+
+
+@pytest.mark.parametrize("first", [False, True])
+def test_auto_keeps_its_meaning_on_another_processor(first, tiny, tmp_path, monkeypatch):
+    values = tiny | STEADY | {"evaluate.every": 1, "compute.accelerator": "cpu"}
+    monkeypatch.setattr("client_app.hardware._has_bfloat16", lambda on_gpu: first)
+    whole = run(tmp_path / "whole", values)
+    run(tmp_path / "cut", values | {"rounds": 1})
+    monkeypatch.setattr("client_app.hardware._has_bfloat16", lambda on_gpu: not first)
+    assert_same_run(run(tmp_path / "cut", values, resume=True), whole)
+    precision = "bfloat16" if first else "float32"
+    assert whole.summary["arithmetic"] == [
+        {"accelerator": "cpu", "precision": precision, "compile": False}
+    ]
+
+
+def test_a_run_from_a_gpu_goes_on_without_one_only_when_told(tiny, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    manifest = run(tmp_path, tiny | {"rounds": 1}).layout.manifest
+    manifest.write_text(
+        manifest.read_text().replace('"accelerator": "cpu"', '"accelerator": "cuda"')
+    )
+    with pytest.raises(FederationError, match=r"has used .*'cuda' so far.*accelerator=cpu"):
+        run(tmp_path, tiny, resume=True)
+    run(tmp_path, tiny | {"compute.accelerator": "cpu"}, resume=True)
+    (earlier,) = read_json(manifest)["earlier_arithmetic"]
+    assert (earlier["until_round"], earlier["arithmetic"][0]["accelerator"]) == (1, "cuda")
+    assert "Rounding changes after round 1" in caplog.text

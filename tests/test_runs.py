@@ -12,6 +12,7 @@ from airfed.presets import PRESETS
 from experiment.config import read_toml
 from experiment.errors import AirfedError, SettingsError, StorageError
 from experiment.messages import Update, from_record
+from server_app.checkpoints import load_checkpoint
 from tests.support import RecordingGrid, flat, latest_state, preset, run, state_packs
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -188,6 +189,42 @@ def test_a_diverged_run_stops_and_says_so(rate, tiny, tmp_path):
     with pytest.raises(AirfedError, match="diverged"):
         run(tmp_path, tiny | {rate: 1e9, "uplink.kind": "ideal"})
     assert not (tmp_path / "summary.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "advice"),
+    [
+        ({"uplink.receive-scale": 1e-4}, r"Raise uplink\.receive-scale or uplink\.snr-db"),
+        (
+            {"uplink.snr-db": -50, "uplink.scale-with-noise": False, "uplink.receive-scale": 1},
+            r"Raise uplink\.",
+        ),
+        ({"downlink.snr-db": -50}, r"Raise downlink\.snr-db"),
+        ({"local.learning-rate": 1e4}, r"Lower local\.learning-rate"),
+        ({"local.learning-rate": 1e30, "uplink.power-control": "adaptive"}, "Lower local"),
+    ],
+)
+def test_divergence_is_blamed_on_what_caused_it(change, advice, tiny, tmp_path):
+    with pytest.raises(AirfedError, match=f"diverged.*{advice}"):
+        run(tmp_path, tiny | change)
+
+
+@pytest.mark.parametrize("mode", ["model", "all"])
+def test_a_device_that_never_trained_is_counted_and_has_only_the_global_model(mode, tiny, tmp_path):
+    values = {"devices": 8, "aggregation.participation": 0.25, "data.dirichlet": "iid"}
+    results = run(tmp_path, tiny | values | {"personal.mode": mode, "local.steps": 10})
+    checkpoint = load_checkpoint(
+        results.layout.server_checkpoints, state_packs(results.layout).tag, 3
+    )
+    untrained = np.flatnonzero(checkpoint.strategy["last_heard"] == 0)
+    assert results.summary["untrained_devices"] == len(untrained) >= 2
+    rows = results.summary["by_device"]
+    for device in untrained:
+        assert rows[device].get("personal_accuracy") == rows[device].get("global_accuracy")
+        assert mode == "all" or np.array_equal(flat(results.personal(device)), flat(results.shared))
+    scores = [row["personal_accuracy"] for row in rows if "personal_accuracy" in row]
+    assert len(scores) == (8 if mode == "model" else 8 - len(untrained))
+    assert results.summary["personal_accuracy"] == pytest.approx(np.mean(scores))
 
 
 def test_a_folder_with_anything_in_it_is_never_overwritten(tiny, tmp_path):

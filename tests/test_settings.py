@@ -41,6 +41,10 @@ def typed(*assignments):
         ("uplink.snr-db=nan", "uplink.snr-db = nan"),
         ("uplink.snr-db=inf", "uplink.snr-db = inf"),
         ("local.learning-rate=inf", "finite"),
+        ("local.learning-rate=1e39", "local.learning-rate = 1e+39"),
+        ("personal.learning-rate=1e39", "personal.learning-rate = 1e+39"),
+        ("personal.pull=1e39", "personal.pull = 1e+39"),
+        ("extends=ditto", "goes in a settings file"),
         ("data.dirichlet=0", "data.dirichlet = 0"),
         ("data.dirichlet=nan", "data.dirichlet = nan"),
         ("surface.solver=magic", "'sca', 'closed-form' or 'random'"),
@@ -79,6 +83,23 @@ def test_a_link_of_zero_length_is_refused():
 def test_methods_whose_memory_grows_with_the_devices_have_limits(name, limit):
     with pytest.raises(SettingsError, match=limit):
         make_settings(preset(name) | {"devices": 2000})
+
+
+@pytest.mark.parametrize("unused", ["uplink.kind=ideal", "personal.mode=all"])
+@pytest.mark.parametrize(
+    "assignments",
+    [
+        ("geometry.devices=0,0,0",),
+        ("devices=1", "geometry.devices=-50,0,10"),
+        ("surface.kind=central", "geometry.central-surface=-50,0,10"),
+        ("surface.kind=central", "devices=2000"),
+        ("uplink.power-control=truncated",),
+    ],
+)
+def test_a_radio_is_checked_only_in_a_run_that_has_one(assignments, unused):
+    with pytest.raises(SettingsError):
+        typed(*assignments)
+    assert not typed(*assignments, unused).over_the_air
 
 
 def test_set_takes_bare_text_and_numbers():

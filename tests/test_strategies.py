@@ -7,7 +7,8 @@ import pytest
 from flwr.app import Error, Message, RecordDict
 from flwr.serverapp.strategy import Strategy
 
-from airfed.testing import StrategyBench
+from airfed.api import StrategyBench, WirelessStrategy
+from airfed.engines.local import LocalGrid
 from channel.fading import draw_channels
 from channel.surface import strongest_gain
 from experiment.config import make_settings
@@ -17,6 +18,9 @@ from experiment.messages import (
 )
 from strategies.scores import merge_scores
 from strategies.weights import FedGradNorm, FedLol
+from tests.support import RecordingGrid, run
+
+pytestmark = pytest.mark.usefixtures("no_report")
 
 IDEAL = {"uplink.kind": "ideal"}
 PERFECT = {"channel.estimation-error": 0, "uplink.snr-db": 200, "uplink.scale-with-noise": False}
@@ -32,12 +36,13 @@ UPDATES = np.random.default_rng(0).normal(0, 1e-5, (4, 50))
 class Bench(StrategyBench):
     """Four unequal devices with buffers, whose rounds all start from one model."""
 
-    def __init__(self, values, updates=UPDATES):
-        super().__init__(None, updates, values, samples=SAMPLES, losses=[1, 2, 3, 4])
+    def __init__(self, values, updates=UPDATES, strategy=None):
+        super().__init__(strategy, updates, values, samples=SAMPLES, losses=[1, 2, 3, 4])
         self.model |= {"statistics": np.ones(2, np.float32), "counters": np.zeros(1, np.int64)}
 
     def answer(self, message, steps=1, **replaced):
         ((device, weight),) = Instruction.unpack(message.content).weights.items()
+        weight = 1 if self.settings.separate_updates else weight
         buffers = {"statistics": weight * np.array([device, 2.0]), "counters": np.array([device])}
         return super().answer(message, steps, **buffers | replaced)
 
@@ -191,6 +196,65 @@ def test_fedlol_by_hand():
     assert model["parameters"] == pytest.approx(np.array([9, 8, 7, 6]) / 30)
     alone = FedLol(make_settings({}).aggregation, SAMPLES)
     assert alone.after(np.array([2]), np.array([5.0]), np.ones(1)).tolist() == [1]
+
+
+class Watching(WirelessStrategy):
+    def combine(self, heard):
+        self.seen = heard
+        return super().combine(heard)
+
+
+@pytest.mark.parametrize("values", [IDEAL, PERFECT | CLUSTERS | {"uplink.truncation": 0}])
+@pytest.mark.parametrize(
+    ("heard", "weights"), [(4, np.array([9, 8, 7, 6]) / 30), (3, np.array([5, 4, 3, 0]) / 12)]
+)
+def test_under_fedlol_the_strategy_and_the_statistics_have_its_weights(values, heard, weights):
+    bench = Bench(values | {"aggregation.weights": "fedlol"}, strategy=Watching)
+    model, _ = bench.finish(map(bench.answer, bench.ask()[:heard]))
+    assert list(bench.strategy.seen.weights.values()) == pytest.approx(weights)
+    assert model["statistics"] == pytest.approx([weights @ np.arange(4), 2])
+    np.testing.assert_allclose(model["parameters"], weights @ UPDATES, atol=2e-11)
+
+
+@pytest.mark.parametrize("separate", [False, True])
+def test_the_total_is_the_weighted_sum_however_updates_travel(separate, tiny, tmp_path):
+    class Summing(Watching):
+        def combine(self, heard):
+            self.seen = heard
+            return heard.total("signal") / heard.share, {"many": np.True_, "mean": np.float32(1)}
+
+    values = IDEAL | {"aggregation.separate-updates": separate}
+    bench = Bench(values, strategy=Summing)
+    np.testing.assert_allclose(bench.step(silent=[2]), mean_of([0, 1, 3]), atol=2e-11)
+    assert bench.strategy.seen.share == pytest.approx(0.7)
+    plain = run(tmp_path / "plain", tiny | IDEAL | {"rounds": 1})
+    own = tiny | values | {"rounds": 1, "aggregation.strategy": Summing}
+    for nodes in (1, 3):  # which host unequal numbers of devices
+        summed = run(tmp_path / str(nodes), own, LocalGrid(nodes))
+        np.testing.assert_allclose(summed.all_weights(), plain.all_weights(), atol=1e-6)
+
+
+@pytest.mark.parametrize("values", [{}, IDEAL, IDEAL | {"aggregation.separate-updates": True}])
+def test_the_bench_sends_the_types_that_nodes_send(values, tiny, tmp_path):
+    def types(reply):
+        return {name: array.dtype for name, array in reply.content["arrays"].items()}
+
+    bench, grid = StrategyBench(None, UPDATES, values), RecordingGrid(1)
+    run(tmp_path, tiny | values | {"rounds": 1}, grid)
+    assert types(bench.answer(bench.ask()[0])) == types(grid.traffic[1][1])
+    separate = "aggregation.separate-updates" in values
+    assert types(grid.traffic[1][1])["signal"] == ("float32" if separate else "float64")
+
+
+def test_a_strategy_that_asks_for_the_weights_again_does_not_move_them_again():
+    class Asking(WirelessStrategy):
+        def combine(self, heard):
+            updates = heard.separate_updates()
+            return self.weigh(heard, updates) @ updates, {}
+
+    values = IDEAL | {"aggregation.weights": "fedgradnorm", "aggregation.gradnorm-rate": 0.1}
+    asking, plain = Bench(values, strategy=Asking), Bench(values)
+    np.testing.assert_allclose(asking.run(3), plain.run(3), atol=1e-11)
 
 
 def test_fedgradnorm_moves_weight_toward_the_slower_task_of_each_cluster():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 from channel.fading import ChannelEstimate, draw_channels
 from channel.power import PowerRule
@@ -20,12 +21,12 @@ def random_estimate(seed, devices, elements):
     return ChannelEstimate(0.3 * complex_normal(rng, devices), hops[0] * hops[1])
 
 
-def solve(values, devices=200):
+def solve(values, devices=200, round_=1):
     settings = make_settings({"devices": devices} | values)
-    _, estimate = draw_channels(settings, 1, range(devices))
+    _, estimate = draw_channels(settings, round_, range(devices))
     rule = PowerRule.from_settings(settings.uplink, 100)
     return estimate, solve_phases(
-        settings, rule, 1, range(devices), np.full(devices, 0.01), estimate
+        settings, rule, round_, range(devices), np.full(devices, 0.01), estimate
     )
 
 
@@ -67,20 +68,42 @@ def test_sca_approaches_the_closed_forms_gain(iterations, share):
     assert np.median(np.abs(estimate.combined(phases)) / strongest_gain(estimate)) > share
 
 
-def test_the_literal_target_gives_spare_gain_away():
-    estimate, phases = solve({"surface.target": "literal", "surface.iterations": 500})
-    required = np.sqrt(3) * 100 * 0.01 * 0.05 * 10
+@pytest.mark.parametrize(
+    ("schedule", "rate"),
+    [
+        ({}, 0.05),
+        ({"local.schedule": "inverse-sqrt"}, 0.025),
+        ({"local.warmup-rounds": 16}, 0.0125),
+    ],
+)
+def test_the_literal_target_is_the_gain_that_the_rounds_rate_needs(schedule, rate):
+    values = {"surface.target": "literal", "surface.iterations": 500} | schedule
+    estimate, phases = solve(values, round_=4)
+    required = np.sqrt(3) * 100 * 0.01 * rate * 10
     assert np.median(np.abs(estimate.combined(phases))) == pytest.approx(required, rel=0.01)
 
 
 @pytest.mark.parametrize("solver", ["sca", "closed-form", "random"])
-@pytest.mark.parametrize("bits", range(5))
-def test_every_solver_keeps_unit_modulus(solver, bits):
-    _, phases = solve({"surface.solver": solver, "surface.phase-bits": bits}, devices=20)
-    np.testing.assert_allclose(np.abs(np.exp(1j * phases)), 1)
-    if bits:
-        np.testing.assert_allclose(np.exp(1j * phases * 2**bits), 1, atol=1e-9)
-        assert len(np.unique(phases)) == 2**bits
+@pytest.mark.parametrize("bits", range(1, 5))
+def test_each_element_takes_the_level_nearest_to_its_solved_phase(solver, bits):
+    _, free = solve({"surface.solver": solver}, devices=20)
+    _, rounded = solve({"surface.solver": solver, "surface.phase-bits": bits}, devices=20)
+    levels = np.exp(2j * np.pi * np.arange(2**bits) / 2**bits)
+    nearest = levels[np.abs(np.exp(1j * free)[..., None] - levels).argmin(axis=-1)]
+    np.testing.assert_allclose(np.exp(1j * rounded), nearest, atol=1e-12)
+    assert len(np.unique(free)) == free.size
+
+
+def test_an_element_turns_what_it_reflects_and_neither_amplifies_nor_absorbs():
+    paths = ChannelEstimate(np.array([1 + 0j]), np.array([[2j, -3]]))
+    assert paths.combined(np.array([-np.pi / 2, np.pi])) == pytest.approx([1 + 2 + 3])
+    assert paths.combined(np.array([np.pi / 2, np.pi / 2])) == pytest.approx([1 - 2 - 3j])
+
+
+def test_random_phases_are_uniform_and_new_in_each_round():
+    first, second = (solve({"surface.solver": "random"}, round_=t)[1].ravel() for t in (1, 2))
+    assert stats.kstest(first, stats.uniform(0, 2 * np.pi).cdf).pvalue > 0.01
+    assert abs(np.corrcoef(first, second)[0, 1]) < 0.1
 
 
 @pytest.mark.parametrize("bits", [1, 2, 3, 4])

@@ -80,7 +80,7 @@ class Trajectory(LocalGrid):
         model = make_task(
             settings, Inputs(image_shape=(1, 2, 1), classes=tuple("012"))
         ).initial_model()
-        start = Replica(model, settings.personal).read("shared")["parameters"]
+        start = Replica(model).read("shared")["parameters"]
         self.w, self.v = [start], [[start] * DEVICES]
 
     def deliver(self, message):
@@ -96,13 +96,14 @@ class Trajectory(LocalGrid):
 class DittoRun:
     """PROAR-PFed on the smooth problem, at rates that its Theorem 1 allows."""
 
-    ROUNDS, STEPS, OWN_RATE, PULL, BETA, NOISE_VARIANCE = 40, 3, 0.05, 0.1, 100, 0.01
+    ROUNDS, STEPS, OWN_RATE, BETA, NOISE_VARIANCE = 40, 3, 0.05, 100, 0.01
 
-    def __init__(self, problem, root, rate_times_smoothness):
+    def __init__(self, problem, root, rate_times_smoothness, pull=0.1):
+        self.pull = pull
         self.devices = [Objective(problem, device) for device in range(DEVICES)]
         smoothness = max(np.linalg.eigvalsh(f.x.T @ f.x / len(f.x)).max() for f in self.devices) / 2
         self.gradient_bound_sq = max(2 * np.square(f.x).sum(axis=1).max() for f in self.devices)
-        self.curvature = np.sqrt(2 * smoothness**2 + 2 * self.PULL**2)
+        self.curvature = np.sqrt(2 * smoothness**2 + 2 * self.pull**2)
         self.rate = float(rate_times_smoothness / smoothness)
         assert 1 / self.curvature >= self.OWN_RATE
         self.values = problem | {
@@ -110,6 +111,7 @@ class DittoRun:
             "evaluate.every": 1,
             "local.learning-rate": self.rate,
             "personal.learning-rate": self.OWN_RATE,
+            "personal.pull": pull,
             "surface.solver": "closed-form",
         }
         path = Trajectory(self.values, root)
@@ -122,13 +124,13 @@ class DittoRun:
     def gradient_norms(self, device, anchor):
         """‖∇Rᵢ(vₜ; anchor)‖² for t = 0, …, T."""
         gradient = self.devices[device].gradient
-        return [np.square(gradient(v) + self.PULL * (v - anchor)).sum() for v in self.v[:, device]]
+        return [np.square(gradient(v) + self.pull * (v - anchor)).sum() for v in self.v[:, device]]
 
     def bound(self, device):
         """The right side of eq. 14."""
 
         def objective(v, w):
-            return self.devices[device].loss(v) + self.PULL / 2 * np.square(v - w).sum()
+            return self.devices[device].loss(v) + self.pull / 2 * np.square(v - w).sum()
 
         own, rounds, rate = self.v[:, device], range(self.ROUNDS), self.OWN_RATE
         descent = np.mean(
@@ -139,8 +141,8 @@ class DittoRun:
         return (
             self.curvature * rate**2 * self.gradient_bound_sq / BATCH  # σ² ≤ G²/batch
             + 2 * descent / (self.STEPS * (rate - self.curvature / 2 * rate**2))
-            + (self.PULL * self.ROUNDS / self.BETA) ** 2 * self.NOISE_VARIANCE
-            + 2 * self.PULL**2 * DEVICES * self.gradient_bound_sq * self.rate**2 * drift
+            + (self.pull * self.ROUNDS / self.BETA) ** 2 * self.NOISE_VARIANCE
+            + 2 * self.pull**2 * DEVICES * self.gradient_bound_sq * self.rate**2 * drift
         )
 
     def _misalignment(self, round_):
@@ -150,10 +152,27 @@ class DittoRun:
         return np.square(ratios * [f.weight for f in self.devices]).sum()
 
 
-def test_proar_pfeds_theorem_bounds_the_measured_gradient_norm(problem, tmp_path):
+def test_at_the_largest_rate_that_it_allows_the_bound_is_above_any_possible_gradient(
+    problem, tmp_path
+):
+    """So there it says nothing, and the run is held to the optimum that scipy finds instead."""
     ditto = DittoRun(problem, tmp_path, rate_times_smoothness=1)
     for device in range(DEVICES):
-        assert min(ditto.gradient_norms(device, ditto.optimum)[:-1]) <= ditto.bound(device)
+        farthest = np.linalg.norm(ditto.v[:, device] - ditto.optimum, axis=1).max()
+        assert ditto.bound(device) > (np.sqrt(ditto.gradient_bound_sq) + 0.1 * farthest) ** 2
+
+
+def test_personal_models_settle_at_the_optimum_of_equation_2(problem, tmp_path):
+    ditto = DittoRun(problem | {"local.batch-size": 32}, tmp_path, 0.004, pull=1)
+    anchor = ditto.w[-10:].mean(axis=0)
+    for device, objective in enumerate(ditto.devices):
+
+        def optimum(pull, loss=objective.loss):
+            return minimize(lambda v: loss(v) + pull / 2 * np.square(v - anchor).sum(), anchor).x
+
+        settled = ditto.v[-10:, device].mean(axis=0)
+        gaps = [np.linalg.norm(settled - optimum(pull)) for pull in (1, 0.25, 4)]
+        assert 3 * gaps[0] < min(gaps[1:])
 
 
 def test_where_its_bound_is_tight_it_holds_for_the_last_global_model_not_the_optimum(

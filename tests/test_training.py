@@ -1,6 +1,7 @@
 """A device's round against plain PyTorch."""
 
 import copy
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -8,35 +9,35 @@ import pytest
 import torch
 from torch.nn.utils import parameters_to_vector
 
-from channel.power import PowerRule
+from channel.power import LinkBudget
+from channel.uplinks import Sender, make_uplink
 from client_app.data.hosting import Hosting, load_node_data
-from client_app.device import Device, Transmitter, train_devices
-from client_app.optimizers import Optimizer, learning_rate, orthogonalize
+from client_app.device import Device
+from client_app.learning import train_devices
+from client_app.optimizers import orthogonalize
 from client_app.state import DeviceState
+from client_app.trainer import Trainer
 from client_app.training import random_batches
-from client_app.workbench import Workbench
 from experiment.config import make_settings
+from experiment.schedules import learning_rate
 from experiment.streams import stream
 from models.classifiers import PaperCNN
 from models.losses import moon
 from tests.support import preset, run
 
 
-def make_device(values, device=0):
+def make_device(values, device=0, fits=None):
     settings = make_settings({"compute.precision": "float32"} | values)
     data = load_node_data(settings, Hosting())
-    bench = Workbench(settings, data.inputs)
-    return Device(device, data.train_shard(device, data.inputs), DeviceState(), bench, round=1)
-
-
-def train_one(device, shared, weight=1.0, transmitter=None):
-    device.weight, device.transmitter = weight, transmitter
-    return train_devices([device], shared)[0]
+    trainer, shard = Trainer(settings, data.inputs), data.train_shard(device, data.inputs)
+    return Device(
+        device, shard, DeviceState(), trainer, 1, trainer.replica.read("shared"), fits=fits
+    )
 
 
 def batches_of(device, part, count):
     rng = stream(0, f"{part} batches", device.round, device.id)
-    return islice(random_batches(device.bench.task, device.shard, device.id, rng), count)
+    return islice(random_batches(device.trainer, device.shard, device.id, rng), count)
 
 
 def vector(model):
@@ -56,11 +57,10 @@ def test_the_personal_model_follows_equation_13(tiny):
     device = make_device(
         tiny | {"personal.pull": 0.7, "personal.schedule": "constant", "local.clip-norm": 1e9}
     )
-    shared = device.bench.replica.read("shared")
-    shared["parameters"] += 0.01
-    train_one(device, shared, 0.25, None)
+    device.shared["parameters"] += 0.01
+    train_devices([device])
 
-    model = device.bench.task.initial_model()
+    model = device.trainer.task.initial_model()
     anchors = [parameter.detach() + 0.01 for parameter in model.parameters()]
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     for images, labels in batches_of(device, "personal", 3):
@@ -70,9 +70,9 @@ def test_the_personal_model_follows_equation_13(tiny):
         optimizer.zero_grad()
         (torch.nn.functional.cross_entropy(model(images), labels) + 0.7 / 2 * distance).backward()
         optimizer.step()
-    np.testing.assert_allclose(device.state.personal["parameters"], vector(model), atol=1e-6)
+    np.testing.assert_allclose(device.memory["personal"]["parameters"], vector(model), atol=1e-6)
     np.testing.assert_allclose(
-        device.state.personal["statistics"][:20], model.norm.running_mean, atol=1e-6
+        device.memory["personal"]["statistics"][:20], model.norm.running_mean, atol=1e-6
     )
 
 
@@ -94,13 +94,13 @@ def test_equation_16_holds_under_sgd(tiny, tmp_path):
         }
     )
     results = run(tmp_path, values)
-    start = make_device(values).bench.task.initial_model()
+    start = make_device(values).trainer.task.initial_model()
     expected = {name: start.state_dict()[name].clone() for name in results.shared}
     for index in range(4):
         device, model = make_device(values, index), copy.deepcopy(start)
         for batch in batches_of(device, "shared", 2):
             model.zero_grad()
-            device.bench.task.forward(model, batch).loss.backward()
+            device.trainer.task.forward(model, batch).loss.backward()
             for name, parameter in model.named_parameters():
                 parameter.data -= (0.05 if name in expected else 0.2) * parameter.grad
                 if name in expected:
@@ -113,27 +113,29 @@ def test_equation_16_holds_under_sgd(tiny, tmp_path):
 
 
 def test_tau_is_the_first_step_count_that_fits_the_budget(tiny):
-    def train(steps, transmitter=None):
-        device = make_device(tiny | {"local.steps": steps})
-        return train_one(device, device.bench.replica.read("shared"), 0.25, transmitter)
+    def train(steps, amplitude=None):
+        sender = Sender(
+            0, 0.25, LinkBudget(power=1, noise_sd=0.1, nominal_scale=100), {}, 1j * (amplitude or 1)
+        )
+        fits = partial(make_uplink(make_settings({})).fits, sender=sender) if amplitude else None
+        return train_devices([make_device(tiny | {"local.steps": steps}, fits=fits)], bool(fits))[0]
 
     # |ĥ| at which β·α·Δ/(τĥ) has power 1, for each τ
-    needed = np.array([100 * 0.25 * np.linalg.norm(train(tau).update) / tau for tau in range(1, 7)])
-    rule, taus = PowerRule(budget=1, floor=100, adaptive=False, noise_sd=0.1), set()
+    needed = np.array([25 * np.linalg.norm(train(tau).payload) / tau for tau in range(1, 7)])
+    taus = set()
     for amplitude in 1.001 * needed:
-        contribution = train(6, Transmitter(rule, 1j * amplitude))
+        contribution = train(6, amplitude)
         tau = 1 + np.flatnonzero(needed <= amplitude)[0]
         assert contribution.report.local_steps == tau
-        np.testing.assert_allclose(contribution.update, train(int(tau)).update / tau)
+        np.testing.assert_allclose(contribution.payload, train(int(tau)).payload / tau)
         taus.add(tau)
     assert len(taus) > 2
-    faded = train(6, Transmitter(rule, needed.min() / 10)).report
-    assert (faded.local_steps, faded.power) == pytest.approx((6, 1))
+    assert train(6, needed.min() / 10).report.local_steps == 6
 
 
 def test_gradients_are_clipped(tiny):
     device = make_device(tiny | {"local.steps": 1, "local.clip-norm": 0.01})
-    update = train_one(device, device.bench.replica.read("shared"), 1, None).update
+    update = train_devices([device])[0].payload
     assert np.linalg.norm(update) == pytest.approx(0.05 * 0.01, rel=0.01)
 
 
@@ -141,13 +143,13 @@ def test_moon_contrasts_with_the_previous_local_model(tiny):
     device = make_device(
         tiny | {"loss.extra": "moon", "loss.weight": 5.0, "local.steps": 1, "local.clip-norm": 1e9}
     )
-    task, shared = device.bench.task, device.bench.replica.read("shared")
-    train_one(device, shared, 1, None)
+    task = device.trainer.task
+    train_devices([device])
     previous = task.initial_model()
-    device.bench.replica.write("shared", device.state.local)
-    previous.load_state_dict(device.bench.replica.model.state_dict())
-    device.round = 2
-    update = train_one(device, shared, 1, None).update
+    device.trainer.replica.write("shared", device.memory["local"])
+    previous.load_state_dict(device.trainer.replica.model.state_dict())
+    device = Device(0, device.shard, device.memory, device.trainer, 2, device.shared)
+    update = train_devices([device])[0].payload
 
     model, ((images, labels),) = task.initial_model(), batches_of(device, "shared", 1)
     frozen = [other.eval().features(images).detach() for other in (task.initial_model(), previous)]
@@ -162,13 +164,13 @@ def test_moon_contrasts_with_the_previous_local_model(tiny):
 
 
 def test_adam_matches_pytorchs_across_a_saved_state(tiny):
-    bench = make_device(tiny | {"local.optimizer": "adam"}).bench
-    ours, theirs = bench.replica.parameters.clone(), bench.replica.parameters.clone()
-    reference, state = torch.optim.Adam([theirs], lr=0.01, betas=(0.9, 0.99), eps=1e-10), None
+    trainer = make_device(tiny | {"local.optimizer": "adam"}).trainer
+    ours, theirs = trainer.replica.parameters.clone(), trainer.replica.parameters.clone()
+    reference, state = torch.optim.Adam([theirs], lr=0.01, betas=(0.9, 0.99), eps=1e-10), {}
     for seed in range(4):
         theirs.grad = torch.randn(len(ours), generator=torch.Generator().manual_seed(seed))
         reference.step()
-        optimizer = Optimizer(bench.settings.local, bench.replica, state)
+        optimizer = trainer.optimizer(trainer.replica, state)
         ours -= 0.01 * optimizer.direction(theirs.grad)
         state = optimizer.state()
     torch.testing.assert_close(ours, theirs)
@@ -183,8 +185,8 @@ def test_orthogonalize_approaches_the_polar_factor(shape):
 
 
 def test_muon_takes_only_the_hidden_matrices(tiny):
-    bench = make_device(preset("pfl-dpjscca") | tiny).bench
-    spans = Optimizer(bench.settings.local, bench.replica, None).matrices.values()
+    trainer = make_device(preset("pfl-dpjscca") | tiny).trainer
+    spans = trainer.optimizer(trainer.replica, {}).matrices.values()
     assert sum(map(len, spans)) == 8 * 4  # blocks × (qkv, projection, two of the MLP)
 
 

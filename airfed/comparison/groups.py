@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from airfed.comparison.estimates import Estimate, estimate
+from airfed.comparison.measures import MEASURES
 from airfed.comparison.runs import CIRCUMSTANCES, DATA_DIGEST, UNLISTED, Run
 from airfed.comparison.spelling import spell_values
 from experiment.config import Value
@@ -62,6 +63,11 @@ class Study:
 
     def measured(self, measures: Iterable[str]) -> list[str]:
         return [key for key in measures if any(key in run.values for run in self.runs)]
+
+    @property
+    def logged(self) -> list[str]:
+        """The measures that parts have named themselves."""
+        return sorted({key for run in self.runs for key in run.values} - MEASURES.keys())
 
     def texts(self, key: str) -> list[str]:
         present = {group.texts[key] for group in self.groups}

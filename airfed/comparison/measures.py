@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from server_app.report import measures
+from server_app.report.measures import Measure
 
 WORST = "worst_device_"
 WORST_SCORES = {
@@ -23,11 +24,23 @@ MAIN_SCORES = (
     *("personal_accuracy", "global_accuracy", f"{WORST}personal_accuracy"),
     *("psnr_db", "psnr_of_mean_mse_db", "ms_ssim", f"{WORST}psnr_db"),
 )
+# Of scores that tasks give, also for the global or last local model, but that are not compared.
+BUILT_IN_ENDINGS = ("mse", "psnr_db", "ms_ssim", "_gradient_sq")
+
+
+def measure_of(key: str) -> Measure:
+    """A number of a user's part has no known unit or size."""
+    return MEASURES.get(key) or Measure(key, decimals=4, notation="g")
 
 
 def measure_run(summary: dict[str, Any]) -> dict[str, float]:
-    """The measures that apply to a run."""
-    values = {key: float(summary[key]) for key in MEASURES if key in summary}
+    """The measures that apply to a run, and the numbers that its parts log or score."""
+    scored = {name for row in summary["by_device"] for name in row if name in summary}
+    own = summary.get("logged", {}) | {
+        name: summary[name] for name in sorted(scored) if not name.endswith(BUILT_IN_ENDINGS)
+    }
+    values = {str(name): float(value) for name, value in own.items()}
+    values |= {key: float(summary[key]) for key in MEASURES if key in summary}
     for key in WORST_SCORES:
         score = key.removeprefix(WORST)
         if scores := [float(row[score]) for row in summary["by_device"] if score in row]:

@@ -6,12 +6,10 @@ from airfed.comparison.runs import NEUTRAL_SETTINGS, Run
 from airfed.comparison.spelling import spell_values
 from airfed.presets import PRESETS
 from experiment.config import DEFAULTS, Value, read_toml
+from experiment.registry import KINDS
 
 # A method picks one entry on each of these. Other settings are the conditions of an experiment.
-AXES = (
-    *("task", "model", "personal.mode", "loss.extra", "aggregation.weights", "uplink.kind"),
-    *("uplink.power-control", "surface.kind", "surface.solver", "aggregation.strategy"),
-)
+AXES = (*(key for key in KINDS if key != "local.optimizer"), "surface.kind")
 
 
 def name_methods(runs: list[Run]) -> list[Run]:

@@ -53,6 +53,7 @@ def study_section(
         "plots": plots,
         "cut": cut,
         "costs": means_table(study, study.measured(COSTS)),
+        "logged": means_table(study, study.logged) if study.logged else None,
         "methods": methods_table(study),
         "common": {
             key: text
@@ -99,7 +100,15 @@ def _cautions(study: Study) -> Iterator[str]:
         )
     if len(codes := split(study.runs, lambda run: run.summary["versions"].get("code"))) > 1:
         yield f"These runs come from {len(codes)} versions of the code, which may matter."
+    arithmetic = [each for run in study.runs for each in run.summary.get("arithmetic", ())]
+    if (
+        len({each["precision"] for each in arithmetic}) > 1
+        and "compute.precision" not in study.swept
+    ):
+        yield "Some of these runs trained in bfloat16, and some in float32."
     for run in study.runs:
+        if untrained := run.summary.get("untrained_devices"):
+            yield f"In {run.name}, devices that never trained: {untrained}."
         scored, devices = run.summary.get("scored_devices"), run.settings["devices"]
         if scored not in (None, devices):
             yield f"In {run.name}, only {scored} of {devices} devices were scored."

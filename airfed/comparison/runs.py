@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,8 @@ from airfed.sweep_index import read_index
 from experiment.config import DEFAULTS, Value
 from experiment.errors import StorageError
 from experiment.layout import RunLayout
+from experiment.options import PREFIX
+from experiment.registry import DATA_KEYS, KINDS
 from experiment.storage import read_json, user_path
 from server_app.metrics_log import Line, read_metrics
 
@@ -42,10 +44,11 @@ class Run:
     """By key of `MEASURES`."""
     summary: dict[str, Any]
     lines: list[Line]
+    default_options: dict[str, Value] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Point:
+class SweepEntry:
     """A sweep's entry for one of its folders."""
 
     method: str = ""
@@ -54,7 +57,7 @@ class Point:
 
 def read_runs(folders: list[Path]) -> tuple[list[Run], list[str]]:
     """Return the finished runs, each folder once, and the names of the unfinished."""
-    points: dict[Path, Point] = {}
+    points: dict[Path, SweepEntry] = {}
     for folder in folders:
         try:
             found = dict(_find(user_path(folder).resolve()))
@@ -72,7 +75,7 @@ def read_runs(folders: list[Path]) -> tuple[list[Run], list[str]]:
             unfinished.append(name)
     if not runs:
         raise StorageError(f"There is no finished run to compare. Unfinished: {len(unfinished)}.")
-    return runs, unfinished
+    return _with_defaults(runs), unfinished
 
 
 def is_run(folder: Path) -> bool:
@@ -80,9 +83,9 @@ def is_run(folder: Path) -> bool:
     return layout.manifest.is_file() and layout.config.is_file()
 
 
-def _find(folder: Path, nested: bool = False) -> Iterator[tuple[Path, Point]]:
+def _find(folder: Path, nested: bool = False) -> Iterator[tuple[Path, SweepEntry]]:
     if is_run(folder):
-        yield folder, _read_points(folder.parent).get(folder, Point())
+        yield folder, _read_points(folder.parent).get(folder, SweepEntry())
     elif points := _read_points(folder):
         yield from points.items()
     elif not nested:
@@ -90,16 +93,16 @@ def _find(folder: Path, nested: bool = False) -> Iterator[tuple[Path, Point]]:
             yield from _find(entry.resolve(), nested=True)
 
 
-def _read_points(folder: Path) -> dict[Path, Point]:
+def _read_points(folder: Path) -> dict[Path, SweepEntry]:
     return {
-        (folder / name).resolve(): Point(
+        (folder / name).resolve(): SweepEntry(
             printable(point["method"]), tuple(key for key in point["over"] if key != "seed")
         )
         for name, point in read_index(folder).items()
     }
 
 
-def _read_run(layout: RunLayout, name: str, point: Point) -> Run:
+def _read_run(layout: RunLayout, name: str, point: SweepEntry) -> Run:
     with _understanding(layout.root):
         # Not from config.toml, which the user may have edited to start another run.
         manifest, summary = read_json(layout.manifest), read_json(layout.summary)
@@ -114,7 +117,22 @@ def _read_run(layout: RunLayout, name: str, point: Point) -> Run:
         summary |= {"data": str(summary["data"]), "versions": dict(summary["versions"])}
         lines = [line | {"round": int(line["round"])} for line in read_metrics(layout)]
         over = tuple(key for key in point.over if key in settings)
-        return Run(name, point.method, over, seed, settings, measure_run(summary), summary, lines)
+        defaults = {PREFIX + k: v for k, v in manifest.get("default_options", {}).items()}
+        values = measure_run(summary)
+        return Run(name, point.method, over, seed, settings, values, summary, lines, defaults)
+
+
+def _with_defaults(runs: list[Run]) -> list[Run]:
+    """Older runs recorded no options, but used the defaults that their code has in newer ones."""
+
+    def code(run: Run) -> tuple[Value, ...]:
+        return tuple(run.settings[key] for key in (CODE_DIGEST, *KINDS, *DATA_KEYS))
+
+    defaults = {code(run): run.default_options for run in runs if run.default_options}
+    return [
+        replace(run, settings=run.settings | defaults.get(code(run), {}) | run.settings)
+        for run in runs
+    ]
 
 
 @contextmanager

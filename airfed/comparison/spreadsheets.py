@@ -16,6 +16,7 @@ def runs_csv(studies: list[Study]) -> bytes:
     """A row for each run."""
     keys = _keys(studies)
     measures = [key for key in MEASURES if any(study.measured([key]) for study in studies)]
+    measures += sorted({key for study in studies for key in study.logged})
     rows: list[list[Cell]] = [[*keys, "seed", *measures, "model_sha256"]]
     rows += [
         [*group.at(keys), seed, *map(run.values.get, measures), run.summary.get("model_sha256")]
@@ -33,7 +34,7 @@ def summary_csv(studies: list[Study], pairings: list[Pairing]) -> bytes:
     rows: list[list[Cell]] = [[*keys, "measure", "n", "mean", "sd", *paired]]
     for study, pairing in zip(studies, pairings, strict=True):
         for group in study.groups:
-            for measure in MEASURES:
+            for measure in (*MEASURES, *study.logged):
                 if not (own := group.estimate(measure)):
                     continue
                 cells: list[Cell] = [None] * len(paired)

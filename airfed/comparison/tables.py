@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from airfed.comparison.estimates import HIGHER, LOWER, Estimate
 from airfed.comparison.groups import METHOD, Group, Study, split, varies
-from airfed.comparison.measures import MEASURES, SCORES
+from airfed.comparison.measures import SCORES, measure_of
 from airfed.comparison.pairing import Pairing
 from airfed.comparison.runs import UNLISTED
 from server_app.report.measures import Measure
@@ -29,7 +29,7 @@ def means_table(study: Study, measures: list[str]) -> Table:
     def cells(group: Group) -> list[Cell]:
         seeds = len(group.runs)
         means = [
-            _mean(group.estimate(key), MEASURES[key], seeds, key in SCORES) for key in measures
+            _mean(group.estimate(key), measure_of(key), seeds, key in SCORES) for key in measures
         ]
         return [Cell(str(seeds)), *means]
 
@@ -70,7 +70,7 @@ def methods_table(study: Study) -> Table | None:
 
 def _table(study: Study, count: str, measures: list[str], rows: dict[Group, list[Cell]]) -> Table:
     headings = [*_names(["Method", *study.swept]), Cell(count)]
-    headings += [Cell(MEASURES[key].heading) for key in measures]
+    headings += [Cell(measure_of(key).heading) for key in measures]
     shared = study.swept if len({group.texts[METHOD] for group in rows}) > 1 else study.swept[:-1]
     blocks = split(rows, lambda group: group.at(shared)).values()
     return Table(
@@ -87,7 +87,7 @@ def _mean(value: Estimate | None, measure: Measure, seeds: int, is_score: bool) 
         return Cell("–")
     text = measure.number(value.mean)
     # Most costs are the same for every seed, but for rounding.
-    if value.sd is not None and (is_score or round(value.sd, measure.decimals)):
+    if value.sd is not None and (is_score or float(measure.number(value.sd).replace(",", ""))):
         text += f" ± {measure.number(value.sd)}"
     return Cell(text, () if value.n == seeds else (f"n = {value.n}",))
 

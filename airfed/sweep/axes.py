@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from experiment.config import Value, parse_assignments
 from experiment.errors import SettingsError
+from experiment.options import PREFIX, option_name
 
 # Quotes count only around a whole value, so that a file's name may hold an apostrophe.
 VALUE = re.compile(r"""\s*("[^"]*"|'[^']*'|[^,"'\s][^,]*)\s*(,|\Z)""")
@@ -16,6 +17,7 @@ def parse_axes(options: Iterable[str]) -> dict[str, list[Value]]:
         key, equals, text = (part.strip() for part in option.partition("="))
         if not equals:
             raise SettingsError(f"--over takes KEY=V1,V2,..., not {option!r}.")
+        key = option_name(key) if key.startswith(PREFIX) else key
         if key in axes:
             raise SettingsError(f"{key} is swept twice. Give all its values in one --over.")
         axes[key] = [parse_assignments([f"{key}={value}"])[key] for value in _split(key, text)]

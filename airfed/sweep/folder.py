@@ -5,7 +5,7 @@ from pathlib import Path
 
 from airfed.job import Job
 from airfed.sweep_index import read_index
-from experiment.config import Value, make_settings, read_toml, to_flat
+from experiment.config import Value, parse_settings, read_toml, to_flat
 from experiment.errors import SettingsError, StorageError
 from experiment.extensions import reload_extensions
 from experiment.layout import RunLayout
@@ -38,7 +38,7 @@ class SweepFolder:
         if not index and not is_empty(self.root):
             raise StorageError(f"The folder {self.root} is not empty, and holds no sweep.")
         return {
-            (entry["method"], make_settings(before)): name
+            (entry["method"], parse_settings(before)): name
             for name, entry in index.items()
             if (before := _recorded_settings(RunLayout(self.root / name)))
         }
@@ -65,6 +65,6 @@ def _recorded_settings(layout: RunLayout) -> dict[str, Value]:
     """Empty before the run begins. `config.toml` may be edited, so the manifest has the say."""
     if not (layout.config.is_file() and layout.manifest.exists()):
         return {}
-    first = to_flat(make_settings(read_json(layout.manifest)["settings"]))
+    first = to_flat(parse_settings(read_json(layout.manifest)["settings"]))
     latest = read_toml(layout.config)
     return first | {key: latest[key] for key in FREE_ON_RESUME if key in latest}

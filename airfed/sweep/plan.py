@@ -6,15 +6,21 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 from airfed.job import Job
-from airfed.launch import check_inputs, load_settings
+from airfed.launch import check_inputs, load_values
 from airfed.presets import find_settings_file
 from airfed.sweep.folder import SweepFolder, check_point_folder
 from airfed.sweep.names import point_name
-from experiment.config import Value, to_flat
+from experiment.combinations import check_parts
+from experiment.config import Value, parse_settings, plain_value, plain_values, to_flat
 from experiment.errors import DataError, SettingsError
+from experiment.extensions import reload_extensions
+from experiment.options import Options
+from experiment.parts import declared_options, default_options, refuse_undeclared
 from experiment.settings import Settings
+from experiment.settings_files import spell_options
 from experiment.storage import user_path
 
 MAX_POINTS = 2000
@@ -43,33 +49,64 @@ def plan_sweep(
     presets: Sequence[str | Path],
     out: str | Path,
     *,
-    fixed: Mapping[str, Value] | None = None,
-    over: Mapping[str, Sequence[Value]] | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    over: Mapping[str, Sequence[Any]] | None = None,
 ) -> Sweep:
     """Check every point's settings, data and folder. Nothing is written to `out`."""
-    fixed, over = dict(fixed or {}), over or {}
+    fixed, over = plain_values(fixed or {}), spell_options(over or {})
     _check_shape(len(presets), fixed, over)
+    over = {key: [plain_value(key, value) for value in values] for key, values in over.items()}
     sources, folder = _find_methods(presets), SweepFolder(user_path(out))
     earlier = folder.earlier_points()
     points: dict[tuple[str, Settings], Point] = {}
+    typed_for: dict[tuple[str, Settings], dict[str, Value]] = {}
+    given, declared = list[str](), list[str]()
     # Methods vary fastest, so that a sweep that is cut short can already compare them.
     for values, method in product(product(*over.values()), sources):
         typed = dict(zip(over, values, strict=True))
         with _blaming(method, typed):
-            settings = load_settings(sources[method], fixed | typed)
+            asked = parse_settings(load_values(sources[method], fixed | typed))
+            settings, own = _with_own_options(asked)
+        given += asked.options
+        declared += own
         flat = to_flat(settings)
-        swept = {key: flat[key] for key in sorted(over)}
+        swept = {key: flat[key] for key in sorted(over) if key in flat}
         if twin := points.get((method, settings)):
+            if any(
+                typed[key] != typed_for[method, settings][key] for key in typed if key not in flat
+            ):
+                continue  # they differ in an option that this method does not have
             raise SettingsError(_describe_twins(twin, over, typed))
         # With one more key swept, a point that has run under a shorter name is not run again.
-        name = earlier.get((method, settings)) or point_name(method, swept)
+        name = _earlier_name(earlier, method, settings) or point_name(method, swept)
         points[method, settings] = Point(method, swept, Job(settings, folder.root / name, True))
+        typed_for[method, settings] = typed
+    refuse_undeclared(given, declared)
     _check_names_differ(list(points.values()))
     for point in points.values():
         with _blaming(point.method, point.over):
+            reload_extensions(point.job.settings)
             data = check_inputs(point.job.settings, trains_here=False)
         check_point_folder(point.job, data.digest)
     return Sweep(folder.root, tuple(points.values()))
+
+
+def _with_own_options(asked: Settings) -> tuple[Settings, list[str]]:
+    """The checked settings, less the options that are for other points, and those it declares."""
+    reload_extensions(asked)  # a script may have changed the files since its last plan
+    own = [option.name for _, option in declared_options(asked)]
+    options = Options((name, value) for name, value in asked.options.items() if name in own)
+    return check_parts(asked.model_copy(update={"options": options})), own
+
+
+def _earlier_name(
+    earlier: Mapping[tuple[str, Settings], str], method: str, settings: Settings
+) -> str | None:
+    """Older runs recorded no options, but used the defaults."""
+    name = earlier.get((method, settings))
+    if name is None and settings.options == default_options(settings):
+        return earlier.get((method, settings.model_copy(update={"options": Options()})))
+    return name
 
 
 def _check_shape(

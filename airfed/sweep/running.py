@@ -6,7 +6,7 @@ from pathlib import Path
 from rich.console import Console
 
 from airfed.job import Job
-from airfed.launch import check_inputs
+from airfed.launch import check_inputs, check_portable
 from airfed.sweep.folder import SweepFolder, is_finished
 from airfed.sweep.plan import Sweep
 from airfed.sweep.progress import follow_points
@@ -74,6 +74,8 @@ def _prepare(
         check_inputs(on_gpu[0].settings, trains_here=True)
     if engine == "local" or not jobs:
         return nullcontext(run_in_turn(jobs))
+    for job in jobs:
+        check_portable(job.settings)
     return run_as_tasks(jobs, workers, ray_address)
 
 

@@ -17,12 +17,12 @@ from airfed.launch import plan_job
 from benchmarks.records import record_round, record_summary
 from benchmarks.trials import THREAD_COUNTS, fastest
 from client_app.data.hosting import Hosting, load_node_data
-from client_app.optimizers import Optimizer, learning_rate
+from experiment.parts import build
+from experiment.schedules import learning_rate
 from experiment.settings import Settings
 from experiment.streams import stream
-from models.catalog import make_task
+from models.catalog import make_replica, make_task
 from models.losses import info_nce
-from models.replica import Replica
 
 
 class PlainLoop:
@@ -31,12 +31,14 @@ class PlainLoop:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.data = settings, load_node_data(settings, Hosting())
         self.task = make_task(settings, self.data.inputs)
-        self.replica = Replica(self.task.initial_model(), settings.personal)
+        self.replica = make_replica(settings, self.task)
         self.shared = torch.from_numpy(self.replica.read("shared")["parameters"])
         self.velocity = torch.zeros_like(self.shared)
         self.devices = range(settings.devices)
         self.personal = [self.replica.parameters[len(self.shared) :].clone() for _ in self.devices]
-        self.optimizers = [Optimizer(settings.local, self.replica, None) for _ in self.devices]
+        self.optimizers = [
+            build(settings, "local.optimizer", self.replica, {}) for _ in self.devices
+        ]
 
     def train_round(self, round_: int) -> None:
         update = torch.zeros_like(self.shared)

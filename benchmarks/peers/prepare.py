@@ -17,7 +17,7 @@ from benchmarks.peers.plain import PlainLoop
 from benchmarks.peers.work import Examples, Work
 from benchmarks.trials import THREAD_COUNTS, fastest
 from client_app.data.hosting import Hosting, load_node_data
-from client_app.optimizers import learning_rate
+from experiment.schedules import learning_rate
 from experiment.settings import Settings
 from experiment.shard import Shard
 from models.catalog import make_task

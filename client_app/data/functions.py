@@ -1,7 +1,7 @@
 """Users' own data sets: a function that returns a split's images and labels."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Mapping, Sized
 from itertools import islice
 from typing import Any
 
@@ -13,7 +13,7 @@ from client_app.data.arrays import MAX_UNPACKED_BYTES, ONE_CLASS, ImageArrays
 from client_app.data.cache import Dataset, cached_on_scale
 from client_app.data.named import Split
 from experiment.errors import DataError
-from experiment.extensions import blaming, load_extension
+from experiment.extensions import blaming
 from experiment.pixel_scale import BY_OWN_RANGE, ScaleRule
 from experiment.stored_pixels import as_shown
 
@@ -29,10 +29,14 @@ class _Unusable(DataError):
 
 
 def load_from_function(
-    key: str, reference: str, split: Split, rule: ScaleRule = BY_OWN_RANGE
+    load: Callable[[str], Any],
+    key: str,
+    reference: str,
+    split: Split,
+    rule: ScaleRule = BY_OWN_RANGE,
 ) -> Dataset:
     """It is called in every run, since no file tells when what it returns has changed."""
-    load, name = load_extension(key, reference), f"what {reference} returns for {split!r}"
+    name = f"what {reference} returns for {split!r}"
     try:
         with blaming(key, reference):
             images, labels = _as_arrays(load(split))

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from client_app.data.partition import Partition, split_by_dirichlet, split_evenly
-from client_app.data.sources import Selection, load_scaled_splits
+from client_app.data.sources import Selection, load_scaled_splits, needs_labels
 from experiment.config import Value
 from experiment.errors import DataError, SettingsError
 from experiment.fingerprint import code_fingerprint
@@ -108,7 +108,7 @@ def load_node_data(settings: Settings, hosting: Hosting) -> NodeData:
         if device in hosted
     }
     inputs = Inputs()
-    if settings.task == "classification":
+    if needs_labels(settings):
         inputs = Inputs(image_shape=train.shape, classes=train.dataset.classes)
         if not hosting.train_data:  # another node may train on a class that this one only tests
             test.labels(inputs.classes)
@@ -145,7 +145,7 @@ def _partition(
         if test_labels is None:
             test_labels = np.full(counts[1], len(classes))
         trains, tests = split_by_dirichlet(train_labels, test_labels, devices, concentration, rng)
-    if settings.task == "transmission":  # any picture can test any device's codec
+    if not needs_labels(settings):  # any picture can test any device's codec
         tests = [t if len(t) else np.array([rank % counts[1]]) for rank, t in enumerate(tests)]
     return trains, tests
 

@@ -14,8 +14,9 @@ from client_app.data.functions import load_from_function
 from client_app.data.named import NAMED_SETS, Split, load_named
 from client_app.data.npz import has_test_split, load_npz
 from experiment.errors import DataError
-from experiment.extensions import locate
-from experiment.notation import is_reference
+from experiment.extensions import load_extension, locate
+from experiment.extensions import names_function as names_function
+from experiment.parts import bind, entry
 from experiment.pixel_scale import ScaleRule
 from experiment.settings import Settings
 from experiment.shard import Indices
@@ -60,10 +61,6 @@ def known_name(source: str) -> str | None:
     return name
 
 
-def names_function(source: str) -> bool:
-    return is_reference(source) and not os.path.exists(user_path(source))
-
-
 def locate_source(source: str) -> str:
     """Spell a source so that it holds in any directory."""
     if source in ("", HOLDOUT):
@@ -74,6 +71,10 @@ def locate_source(source: str) -> str:
         return locate(source)
     except OSError as error:
         raise DataError(f"Cannot read {error.filename}: {error.strerror}.") from None
+
+
+def needs_labels(settings: Settings) -> bool:
+    return bool(entry(settings, "task").labelled)
 
 
 def load_splits(settings: Settings) -> tuple[Selection, Selection]:
@@ -92,7 +93,7 @@ def load_scaled_splits(settings: Settings, rule: ScaleRule) -> tuple[Selection, 
         count = round(data.fraction * len(train.indices))
         kept = stream(settings.seed, "fraction").choice(train.indices, count, replace=False)
         train = replace(train, indices=np.sort(kept))
-    if settings.task == "classification":
+    if needs_labels(settings):
         _check_for_classification(train, test)
     return train, test
 
@@ -114,10 +115,12 @@ def _open(
         dataset = load_named(name, split if split in named.splits else named.splits[0])
         title = named.title
     elif names_function(source):
-        dataset = load_from_function(key, source, split, rule)
+        dataset = load_from_function(
+            bind(settings, key, load_extension(key, source)), key, source, split, rule
+        )
     elif not _is_folder(key, source):
         dataset, title = load_npz(path, split, rule)
-    elif settings.task == "classification":
+    elif needs_labels(settings):
         dataset = load_classes(path, settings.data.image_size, like, rule)
     else:
         dataset = load_pictures(path, rule)

@@ -11,6 +11,9 @@ KERNELS_AND_STRIDES = ((9, 2), (5, 2), (5, 1), (5, 1), (5, 1))
 
 
 class AdjsccCodec(Codec):
+    """ADJSCC: five convolutions a side, with attention to the SNR."""
+
+    static = True
     personal_layers = ("encoder.attention", "decoder.attention")
     hidden_layers = tuple(
         f"{side}.convolutions.{index}" for side in ("encoder", "decoder") for index in (1, 2, 3)

@@ -1,15 +1,29 @@
 """PFL-DPJSCCA's codec: a shared Swin pipeline, and personal parts that know the SNR."""
 
+from typing import Annotated
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from experiment.options import Setting
 from models.codecs.swin import WIDENING, SwinCodec, merge_patches
 from models.network import zeroed
 
 
 class DualPipelineCodec(SwinCodec):
-    def __init__(self, channels: int, width: int, auxiliary: bool, preprocess: bool) -> None:
+    """PFL-DPJSCCA's Swin codec, with an auxiliary pipeline and a preprocessing module."""
+
+    static = True
+    without_personal_layers = "With codec.auxiliary and codec.preprocess both false, it has none."
+
+    def __init__(
+        self,
+        channels: int,
+        width: int,
+        auxiliary: Annotated[bool, Setting("codec.auxiliary")],
+        preprocess: Annotated[bool, Setting("codec.preprocess")],
+    ) -> None:
         super().__init__(channels, width)
         stages = [
             AuxiliaryStage(width, 0, width),

@@ -10,6 +10,9 @@ GATES = 7
 
 
 class WittCodec(SwinCodec):
+    """WITT: the Swin backbone, with a network of SNR gates at each end."""
+
+    static = True
     personal_layers = ("encoder_modnet", "decoder_modnet")
 
     def __init__(self, channels: int, width: int) -> None:

@@ -65,7 +65,7 @@ def draw_plots(settings: Settings, summary: dict[str, Any], lines: Rows) -> dict
 def _learning(settings: Settings, summary: dict[str, Any], lines: Rows) -> Iterator[Plot]:
     for label, series in SCORES.items():
         name = label.partition(" (")[0]
-        if settings.personal.mode == "none":  # devices use the global model itself
+        if not settings.personalized:  # devices use the global model itself
             series = {key: text for key, text in series.items() if key != "global_psnr_db"}
         yield from _curves(lines, series, label, f"{name} by round", "On the test shards.")
         yield from _by_device(summary["by_device"], series, label, f"{name} by device")
@@ -78,7 +78,7 @@ def _learning(settings: Settings, summary: dict[str, Any], lines: Rows) -> Itera
             x="snr_db",
         )
     caption = "Mean over the devices heard, without any contrastive term."
-    steep = settings.task == "transmission"
+    steep = "psnr_db" in summary
     yield from _curves(lines, {"loss": "loss"}, "Loss", "Training loss", caption, log=steep)
     norms = {"shared_gradient_sq": "shared", "personal_gradient_sq": "personal, mean over devices"}
     caption = "Full-batch gradients on the training shards."
@@ -150,7 +150,7 @@ def _map(settings: Settings) -> Plot:
     axes.scatter(xs, ys, s=16 if few else 3, color=BLUE, label="device", zorder=3)
     if placement.elements:
         xs, ys, _ = np.unique(placement.surfaces, axis=0).T
-        size = 80 if few or settings.surface.kind == "central" else 12
+        size = 80 if few or settings.surface.is_central else 12
         axes.scatter(
             xs, ys, s=size, marker="s", facecolors="none", edgecolors=GREEN, label="surface"
         )

@@ -8,13 +8,15 @@ class Measure:
     name: str
     unit: str = ""
     decimals: int = 2
+    notation: str = "f"
+    """With `g`, `decimals` counts significant digits."""
 
     @property
     def heading(self) -> str:
         return f"{self.name} ({self.unit})" if self.unit else self.name
 
     def number(self, value: float, sign: str = "") -> str:
-        return f"{value:{sign},.{self.decimals}f}"
+        return f"{value:{sign},.{self.decimals}{self.notation}}"
 
     def quantity(self, value: float) -> str:
         return self.number(value) + (self.unit if self.unit in ("", "%") else f" {self.unit}")

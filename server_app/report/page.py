@@ -33,7 +33,11 @@ def write_report(
         summary=summary,
         config=to_toml(settings),
         headlines=_labelled(summary, SCORES | LOADS),
-        costs=_labelled(summary, COSTS),
+        costs=_labelled(summary, COSTS)
+        + [
+            (f"{name}, mean a round", f"{mean:.4g}")
+            for name, mean in summary.get("logged", {}).items()
+        ],
         sections=draw_plots(settings, summary, lines),
         samples={device: read_arrays(path)[0] for device, path in samples.items() if path.exists()},
         device_table=_device_table(summary["by_device"][:MOST_TABLE_ROWS]),

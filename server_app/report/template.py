@@ -9,6 +9,10 @@ TEMPLATE = """\
 {{ summary.rounds }} rounds, seed {{ settings.seed }}. Data: {{ summary.data }}.
 Scores are those of the last round. The radio is simulated.
 {% if summary.ms_ssim_method %}MS-SSIM: {{ summary.ms_ssim_method }}.{% endif %}</p>
+{% if summary.untrained_devices %}
+<p><b>Devices that never trained: {{ summary.untrained_devices }}.</b> They are scored with the
+global model, if there is one.</p>
+{% endif %}
 {% if summary.scored_devices < settings.devices %}
 <p><b>Only {{ summary.scored_devices }} of {{ settings.devices }} devices were scored.</b></p>
 {% endif %}

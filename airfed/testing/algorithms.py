@@ -1,0 +1,113 @@
+"""A bench whose devices train on quadratics, where an algorithm's fixed point can be worked out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from airfed.testing.bench import Bench
+from channel.geometry import Reals
+from client_app.device import Device
+from client_app.learning import Learning
+from client_app.rounds import Learner
+from client_app.scoring import model_in_use
+from client_app.state import StateHistory
+from client_app.trainer import Trainer
+from experiment.inputs import Inputs
+from experiment.settings import MAX_FACTOR, Settings
+from experiment.shard import Indices, Shard
+from models.task import Outcome, Task
+
+PLAIN = {
+    "uplink.kind": "ideal",
+    "personal.mode": "none",
+    "personal.schedule": "constant",
+    "local.clip-norm": MAX_FACTOR,
+    "local.batch-size": 1,
+    "compute.accelerator": "cpu",
+    "compute.precision": "float32",
+}
+"""Unless the settings say otherwise."""
+
+
+class Vector(nn.Module):
+    static = True
+
+    def __init__(self, length: int, _: object) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(length))
+
+
+@dataclass(frozen=True)
+class Quadratic:
+    """Stands in for a device's pictures."""
+
+    curvatures: Tensor
+    optimum: Tensor
+
+
+class Quadratics(Task[Vector, Quadratic]):
+    def model_arguments(self) -> tuple[int, None]:
+        assert self.setup.inputs.image_shape
+        return self.setup.inputs.image_shape[0], None
+
+    def batch(self, shard: Shard, picks: Indices, device: int, rng: np.random.Generator) -> Any:
+        return shard.pictures
+
+    def forward(self, model: Vector, batch: Quadratic) -> Outcome:
+        loss = (batch.curvatures * (model.weight - batch.optimum).square()).sum() / 2
+        return Outcome(loss, model.weight[None])
+
+    def score(self, model: Vector, shard: Shard, device: int) -> dict[str, float]:
+        return {}
+
+
+class AlgorithmBench(Bench):
+    """For an `Algorithm`. Device k minimises Σ aₖ·(w − bₖ)²/2 with exact gradients, from w = 0.
+
+    Unless `settings` say otherwise, the uplink is ideal, and nothing is personal or clipped.
+    """
+
+    def __init__(
+        self,
+        algorithm: object,
+        curvatures: ArrayLike,
+        optima: ArrayLike,
+        settings: Mapping[str, Any] | None = None,
+        *,
+        samples: ArrayLike = 1,
+    ) -> None:
+        """`curvatures` a and `optima` b have a number or a row for each device."""
+        rows = (np.asarray(each, np.float32) for each in (curvatures, optima))
+        self.curvatures, self.optima = np.broadcast_arrays(*(r.reshape(len(r), -1) for r in rows))
+        values = {**PLAIN, **(settings or {}), "task": Quadratics, "model": Vector}
+        values |= {} if algorithm is None else {"local.algorithm": algorithm}
+        self._samples = np.broadcast_to(samples, len(self.optima))
+        devices, parameters = self.optima.shape
+        super().__init__(values, devices, parameters, samples)
+
+    def personal_parameters(self, device: int) -> Reals:
+        """Those of the model with which the device would be scored."""
+        assert isinstance(self.learner, Learning)
+        heard, learner = int(self.strategy.state["last_heard"][device]), self.learner
+        state, shard = StateHistory(self.store).load(device, heard), learner.shard_of(device)
+        scored = Device(device, shard, state, learner.trainer, self.rounds_done, self.model)
+        return model_in_use(scored, trained=heard > 0)["parameters"]
+
+    def _make_learner(self, settings: Settings, size: float) -> Learner:
+        size = min(size, 1)  # a far optimum's loss would count as divergence
+
+        def shard_of(device: int) -> Shard:
+            problem = (
+                torch.tensor(self.curvatures[device]),
+                size * torch.tensor(self.optima[device]),
+            )
+            return Shard(Quadratic(*problem), np.arange(self._samples[device]))  # type: ignore[arg-type]
+
+        return Learning(
+            Trainer(settings, Inputs(image_shape=(self.optima.shape[1], 1, 1))), shard_of
+        )

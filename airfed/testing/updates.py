@@ -1,0 +1,101 @@
+"""Benches whose devices do not train, but send updates of your choice in every round."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from airfed.testing.bench import Bench
+from channel.geometry import Reals
+from client_app.rounds import Assignment, Contribution, Learner
+from experiment.messages import Instruction
+from experiment.reports import DeviceReport
+from experiment.settings import Settings
+from strategies.strategy import WirelessStrategy
+
+Values = Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class FixedUpdates:
+    """Each device takes one step, which leaves its buffers as they came."""
+
+    bench: "UpdateBench"
+    size: float
+    cohort_size: int = 1
+
+    def train(self, instruction: Instruction, cohort: list[Assignment]) -> list[Contribution]:
+        buffers = instruction.arrays["statistics"], instruction.arrays["counters"]
+        return [
+            Contribution(
+                self.size * self.bench.updates[device, : instruction.entries],
+                *buffers,
+                DeviceReport(
+                    loss=float(self.bench.losses[device]), local_steps=1, personal_steps=0
+                ),
+            )
+            for device, _, _ in cohort
+        ]
+
+
+class UpdateBench(Bench):
+    """`updates` has a row for each device. `samples` and `losses` are what the devices report."""
+
+    key: str
+    """The setting that chooses the part under test."""
+
+    def __init__(
+        self,
+        part: object,
+        updates: ArrayLike,
+        settings: Values = None,
+        *,
+        samples: ArrayLike = 1,
+        losses: ArrayLike = 1.0,
+    ) -> None:
+        """`part` is a class or a built-in entry's name. With None, the settings choose it."""
+        self.updates: Reals = np.atleast_2d(np.asarray(updates, np.float64))
+        self.losses = np.broadcast_to(losses, len(self.updates))
+        values = {**(settings or {}), **({} if part is None else {self.key: part})}
+        devices, parameters = self.updates.shape
+        super().__init__(values, devices, parameters, samples)
+
+    def _make_learner(self, settings: Settings, size: float) -> Learner:
+        return FixedUpdates(self, size)
+
+
+class StrategyBench(UpdateBench):
+    """For a strategy, or for any part of the server or radio that `settings` name."""
+
+    key = "aggregation.strategy"
+
+    def __init__(
+        self,
+        strategy: type[WirelessStrategy] | None,
+        updates: ArrayLike,
+        settings: Values = None,
+        *,
+        samples: ArrayLike = 1,
+        losses: ArrayLike = 1.0,
+    ) -> None:
+        super().__init__(strategy, updates, settings, samples=samples, losses=losses)
+
+
+class UplinkBench(UpdateBench):
+    """For an `Uplink`. `signals` holds what each device transmitted."""
+
+    key = "uplink.kind"
+
+
+class PowerBench(UpdateBench):
+    """For a `PowerControl`. `signals[k].gain` is bₖ, and `metrics["receive_scale"]` is β."""
+
+    key = "uplink.power-control"
+
+
+class SchedulerBench(UpdateBench):
+    """For a `Scheduler`. `chosen` and `senders` hold its last choices."""
+
+    key = "aggregation.scheduler"

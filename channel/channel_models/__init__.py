@@ -1,0 +1,78 @@
+"""Channel models: the law by which links fade, and by which they are estimated."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from channel.geometry import Complexes, Reals
+from experiment.streams import complex_normal, stream
+
+
+@dataclass(frozen=True)
+class Links:
+    """One kind of link for some senders, in one round. Arrays broadcast to `shape`."""
+
+    name: str
+    """`direct` (device to server), `incoming` (device to RIS elements), `outgoing` (elements to
+    server), or `entries` (a cluster to the server, on each subcarrier)."""
+    seed: int
+    round: int
+    owners: Sequence[int]
+    """By row: the device or cluster. All share owner 0's hop from a central surface."""
+    metres: Reals
+    """Each link's length. Shape (rows, 1, 1)."""
+    gain: Reals
+    """Mean power gain E|h|² under airfed's path loss, linear. Shape (rows, 1, 1)."""
+    line_of_sight: Complexes
+    """Unit phasors of the straight paths. Shape (rows, antennas, coefficients)."""
+    error_variance: Reals
+    """Of an estimate, from `channel.estimation-error`. Shape (rows, 1, 1)."""
+    logs: dict[str, Reals] = field(default_factory=dict)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """(rows, antennas, coefficients)."""
+        return self.line_of_sight.shape
+
+    def draw(
+        self,
+        sample: Callable[[np.random.Generator, tuple[int, ...]], ArrayLike],
+        purpose: str = "fading",
+        round: int | None = None,
+    ) -> np.ndarray:
+        """Stack `sample(rng, shape)` over rows, each from its owner's own keyed stream.
+
+        One `purpose` and `round` always give the same draws. Round 0 serves for what is drawn
+        once, such as shadowing.
+        """
+        at, label = self.round if round is None else round, f"{self.name} {purpose}"
+        streams = (stream(self.seed, label, at, owner) for owner in self.owners)
+        return np.stack([np.asarray(sample(rng, self.shape[1:])) for rng in streams])
+
+    def white(self, purpose: str = "fading", round: int | None = None) -> Complexes:
+        """Independent CN(0, 1) draws of `shape`."""
+        return self.draw(lambda rng, shape: complex_normal(rng, *shape), purpose, round)
+
+    def log(self, name: str, values: ArrayLike) -> None:
+        """Put a number for each row into the round's metrics, as a mean over devices."""
+        self.logs[name] = np.broadcast_to(np.squeeze(values), len(self.owners))
+
+
+class ChannelModel(Protocol):
+    """`channel.model`: block fading, constant within a round.
+
+    Server and nodes draw the same links independently, so a model keeps no state. It is a function
+    of its `Links`, which can draw for any round.
+    """
+
+    @abstractmethod
+    def fade(self, links: Links) -> Complexes:
+        """The true coefficients h, of shape `links.shape`, with their path loss."""
+
+    def estimate(self, links: Links, true: Complexes) -> Complexes:
+        """The CSI. By default ĥ = h + e, with e ~ CN(0, `links.error_variance`)."""
+        return true + np.sqrt(links.error_variance) * links.white("error")

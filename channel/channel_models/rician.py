@@ -1,0 +1,52 @@
+"""Rician and Rayleigh fading, correlated from round to round."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+
+from channel.channel_models import ChannelModel, Links
+from channel.geometry import Complexes
+from experiment.options import Setting
+from experiment.settings import MAX_ROUNDS
+
+
+@dataclass
+class Rician(ChannelModel):
+    """Rician fading, or Rayleigh without a line of sight.
+
+    h = √(g/(1 + κ))·(√κ·s + w), with g the mean gain, s the line-of-sight phasor, and w a
+    Gauss–Markov CN(0, 1) process whose values k rounds apart have correlation ρ^k.
+    """
+
+    k_factor: Annotated[float, Setting("channel.rician-k")] = 0.0
+    correlation: Annotated[float, Setting("channel.correlation")] = 0.0
+
+    def fade(self, links: Links) -> Complexes:
+        scattered = gauss_markov(lambda at: links.white(round=at), self.correlation, links.round)
+        amplitude = np.sqrt(links.gain / (1 + self.k_factor))
+        return np.asarray(amplitude * (np.sqrt(self.k_factor) * links.line_of_sight + scattered))
+
+
+def gauss_markov(white: Callable[[int], Complexes], correlation: float, round_: int) -> Complexes:
+    """Sample a stationary CN(0, 1) process with E[h_t·conj(h_s)] = ρ^|t − s| at one round.
+
+    The usual recursion would need state from round to round. Bisecting time instead, and drawing
+    each midpoint given its two ends, is exact and takes at most 19 draws from `white(round)`.
+    """
+    if correlation == 0:
+        return white(round_)
+    start, end = 0, 1 << MAX_ROUNDS.bit_length()
+    first, across = white(start), correlation**end
+    last = across * first + np.sqrt(1 - across**2) * white(end)
+    while start != round_:
+        middle = (start + end) // 2
+        half = correlation ** (middle - start)
+        spread = np.sqrt((1 - half**2) / (1 + half**2))
+        value = half / (1 + half**2) * (first + last) + spread * white(middle)
+        if round_ < middle:
+            end, last = middle, value
+        else:
+            start, first = middle, value
+    return first

@@ -1,0 +1,46 @@
+"""The channel from devices to the server, as it is and as it is estimated.
+
+Parts that decide anything are handed a `ChannelEstimate`. The `TrueChannel` is applied only to the
+signal that they have produced.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from channel.geometry import Complexes, Reals
+
+
+@dataclass(frozen=True)
+class Paths:
+    """Complex amplitudes, whose squares are linear power gains.
+
+    Before the receive beamformer is applied, both arrays have a leading axis of M antennas.
+    """
+
+    direct: Complexes
+    """h_d. Shape (devices,), or (antennas, devices)."""
+    cascade: Complexes
+    """cₙ, the product of both hops through RIS element n. Shape of `direct`, then (elements,)."""
+
+    def combined(self, phases: Reals) -> Complexes:
+        """h = h_d + Σ cₙ·exp(jφₙ), PROAR-PFed's eq. 4, for `phases` in radians."""
+        return np.asarray(self.direct + (self.cascade * np.exp(1j * phases)).sum(axis=-1))
+
+    def through(self, combiner: Complexes | None) -> Self:
+        """The scalar paths fᴴh. Without a `combiner`, those to the first antenna."""
+        if combiner is None:
+            return type(self)(self.direct[0], self.cascade[0])
+        return type(self)(
+            np.einsum("m,mk->k", combiner.conj(), self.direct),
+            np.einsum("m,mkn->kn", combiner.conj(), self.cascade),
+        )
+
+
+class TrueChannel(Paths):
+    """What the air does."""
+
+
+class ChannelEstimate(Paths):
+    """What devices and server believe that it does: their CSI."""

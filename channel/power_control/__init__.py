@@ -1,0 +1,51 @@
+"""Power control for AirComp: each device's transmit coefficient, and the denoising factor β.
+
+Device k sends x = bₖ·αₖ·Δₖ. The server hears y = Σ Re(hₖ·x) + z, and takes y/β for Σ αₖ·Δₖ.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar, Protocol
+
+from channel.geometry import Complexes, Reals
+from channel.power import Transmitter
+from channel.schedule import Schedule
+from experiment.context import RoundContext
+
+
+@dataclass(frozen=True)
+class PowerPlan:
+    """What the server tells the devices before they send."""
+
+    scale: float
+    """β."""
+    gains: Complexes | None = None
+    """bₖ for each scheduled device, if the server chooses them."""
+
+
+class PowerControl(Protocol):
+    """`uplink.power-control`. As it stands, it inverts the channel at the nominal β."""
+
+    reads_norms: ClassVar[bool] = False
+    """Whether `plan` needs this round's norms, at the price of a second exchange."""
+    dynamic_steps: ClassVar[bool] = False
+    """Whether a device stops at the first τ at which Δ/τ needs no back-off, and sends that."""
+    average_budget: ClassVar[bool] = False
+    """Whether the budget holds only on average. Otherwise, exceeding it stops the run."""
+    reported_scalars: ClassVar[int] = 0
+    """What each sender must tell the server for `rescale`, to be charged to the side link."""
+
+    def plan(self, schedule: Schedule, context: RoundContext) -> PowerPlan:
+        """At the server, from `schedule.estimates`, `weights`, `budget` and perhaps `norms`."""
+        return PowerPlan(schedule.budget.nominal_scale)
+
+    def precode(self, transmitter: Transmitter, context: RoundContext) -> complex:
+        """On a device: its b. By default the planned one, or else β/ĥ, within the budget."""
+        planned = transmitter.planned_gain
+        return transmitter.invert() if planned is None else transmitter.limit(planned)
+
+    def rescale(self, scale: float, max_scales: Reals, context: RoundContext) -> float:
+        """At the server: the final β, given the largest that each sender could serve.
+
+        Every sender's amplitude follows by the same factor, so this needs no second exchange.
+        """
+        return scale

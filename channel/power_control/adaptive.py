@@ -1,0 +1,18 @@
+"""Uniform forcing with a least β, without which one deep fade would amplify the noise for all."""
+
+from channel.geometry import Reals
+from channel.power_control import PowerControl
+from experiment.context import RoundContext
+
+
+class AdaptiveScale(PowerControl):
+    """Channel inversion at the largest β that the weakest device can serve, but at least β₀."""
+
+    reported_scalars = 1
+
+    def rescale(self, scale: float, max_scales: Reals, context: RoundContext) -> float:
+        return max(scale, float(max_scales.min()))
+
+
+class TruncatedInversion(AdaptiveScale):
+    """The same for clusters that invert entry by entry. It turns `air` into `clustered`."""

@@ -1,0 +1,121 @@
+"""One round of the radio: the channel model, the combiner and the surface solver, in that order."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from channel.combiners import Combiner
+from channel.fading import Logs, draw_array_channels
+from channel.geometry import Complexes, Reals
+from channel.paths import ChannelEstimate
+from channel.power import LinkBudget
+from channel.surface import solve_phases
+from channel.truncation import EntryChannel, draw_entry_channel
+from experiment.combinations import check_radio
+from experiment.context import RoundContext
+from experiment.errors import SettingsError
+from experiment.parts import build
+from experiment.settings import Settings
+from experiment.shard import Indices
+from experiment.storage import Arrays
+from experiment.streams import stream
+
+PATHS_AT_ONCE = 250_000  # bounds the memory that drawing and solving take
+
+
+class Channels(NamedTuple):
+    """Devices' scalar channels, with surfaces and beamformer set. Shape (devices,)."""
+
+    estimates: Complexes
+    truths: Complexes
+    logs: Logs
+
+
+@dataclass
+class Radio:
+    """Server and nodes each make one. Every draw is keyed, so they agree without a message."""
+
+    settings: Settings
+    round: int
+    entries: int
+    """The length of a device's payload."""
+
+    @cached_property
+    def budget(self) -> LinkBudget:
+        return LinkBudget.of(self.settings.uplink, self.entries)
+
+    def csi(self, devices: Sequence[int]) -> ChannelEstimate:
+        """Estimates of the paths to each antenna."""
+        self._check()
+        return draw_array_channels(self.settings, self.round, devices)[1]
+
+    def beamform(self, weights: Mapping[int, float], context: RoundContext) -> Arrays:
+        """The `combiner` for these devices, by their weights α. One antenna needs none."""
+        receiver = self.settings.receiver
+        if receiver.antennas == 1:
+            return {}
+        combiner: Combiner = build(self.settings, "receiver.combiner")
+        alphas = np.array(list(weights.values()))
+        vector = np.asarray(combiner.combine(self.csi(list(weights)), alphas, context), complex)
+        length = np.linalg.norm(vector)
+        if vector.shape != (receiver.antennas,) or not 0 < length < np.inf:
+            raise SettingsError(
+                f"receiver.combiner = {receiver.combiner!r} must return {receiver.antennas} finite "
+                f"numbers that are not all zero, not {np.array2string(vector, threshold=4)}."
+            )
+        return {"combiner": vector / length}
+
+    def set_central_surface(
+        self, weights: Mapping[int, float], last_steps: Indices, setup: Arrays, logs: Logs
+    ) -> Arrays:
+        """Its `phases`, for the device that last needed most steps, as in ROAR-Fed."""
+        if not self.settings.surface.is_central:
+            return {}
+        candidates = stream(self.settings.seed, "ties", self.round).permutation(list(weights))
+        served = int(candidates[last_steps[candidates].argmax()])
+        estimate = self.csi([served]).through(setup.get("combiner"))
+        return {"phases": self._solve([served], weights, estimate, logs)[0]}
+
+    def channels(self, weights: Mapping[int, float], setup: Arrays) -> Channels:
+        """Under the `combiner` and `phases` in `setup`. Without phases, each gets its own."""
+        self._check()
+        settings, devices, combiner = self.settings, list(weights), setup.get("combiner")
+        size = 1 + PATHS_AT_ONCE // (max(1, settings.reached_elements) * settings.receiver.antennas)
+        estimates, truths = np.zeros((2, len(devices)), np.complex128)
+        logs: Logs = defaultdict(lambda: np.full(len(devices), np.nan))
+        for start in range(0, len(devices), size):
+            rows, noted = slice(start, start + size), Logs()
+            truth, estimate = draw_array_channels(settings, self.round, devices[rows], noted)
+            truth, estimate = truth.through(combiner), estimate.through(combiner)
+            phases = setup.get("phases")
+            if phases is None:
+                phases = self._solve(devices[rows], weights, estimate, noted)
+            estimates[rows], truths[rows] = estimate.combined(phases), truth.combined(phases)
+            for name, values in noted.items():
+                logs[name][rows] = values
+        return Channels(estimates, truths, logs)
+
+    def entry_channel(self, cluster: int, members: Sequence[int]) -> EntryChannel:
+        """A cluster's link to the server, which fades entry by entry."""
+        if cluster not in self._entry_channels:
+            drawn = draw_entry_channel(self.settings, self.round, cluster, members, self.entries)
+            self._entry_channels[cluster] = drawn
+        return self._entry_channels[cluster]
+
+    @cached_property
+    def _entry_channels(self) -> dict[int, EntryChannel]:
+        return {}
+
+    def _solve(
+        self, devices: list[int], weights: Mapping[int, float], csi: ChannelEstimate, logs: Logs
+    ) -> Reals:
+        alphas = np.array([weights[device] for device in devices])
+        return solve_phases(self.settings, self.budget, self.round, devices, alphas, csi, logs)
+
+    def _check(self) -> None:
+        if not self.settings.over_the_air:  # a scheduler may read CSI beside an ideal uplink
+            check_radio(self.settings)

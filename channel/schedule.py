@@ -1,0 +1,66 @@
+"""What the server knows of a round's devices before they send."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from channel.geometry import Complexes, Reals
+from channel.paths import ChannelEstimate
+from channel.power import LinkBudget
+from channel.radio import Radio
+from experiment.errors import SettingsError
+from experiment.shard import Indices
+from experiment.storage import Arrays
+
+
+@dataclass
+class Schedule:
+    """The devices that are to send. Arrays have one entry for each, in the order of `devices`.
+
+    Channels are drawn only if a part reads them.
+    """
+
+    radio: Radio
+    """airfed's own. It holds the true channel, which a part that decides anything must not read."""
+    devices: Indices
+    """Their ids, rising."""
+    weights: Reals
+    """α, which sums to one."""
+    reported_norms: Reals | None = None
+    setup: Arrays = field(default_factory=dict)
+    """The receiver's `combiner` and a central surface's `phases`, where there are any."""
+    plan: Arrays = field(default_factory=dict)
+    """What the uplink's `plan` returned, once it has."""
+
+    @property
+    def budget(self) -> LinkBudget:
+        """P, σ and β₀."""
+        return self.radio.budget
+
+    @property
+    def entries(self) -> int:
+        """d, the length of a payload."""
+        return self.radio.entries
+
+    @cached_property
+    def estimates(self) -> Complexes:
+        """ĥ, with surfaces and beamformer set: just what each device will invert."""
+        return self.radio.channels(self.weight_by_device, self.setup).estimates
+
+    @cached_property
+    def csi(self) -> ChannelEstimate:
+        """The estimated paths to each antenna, before surfaces and beamformer are set."""
+        return self.radio.csi(self.devices.tolist())
+
+    @property
+    def norms(self) -> Reals:
+        """‖Δ‖ of each payload in this round, unweighted."""
+        if self.reported_norms is None:
+            raise SettingsError(
+                "This round's norms are known only after devices have trained, and to a part "
+                "that sets reads_norms = True."
+            )
+        return self.reported_norms
+
+    @property
+    def weight_by_device(self) -> dict[int, float]:
+        return dict(zip(self.devices.tolist(), self.weights.tolist(), strict=True))

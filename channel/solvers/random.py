@@ -1,0 +1,14 @@
+"""A surface that is not optimised."""
+
+import numpy as np
+
+from channel.geometry import Reals
+from channel.solvers import SurfaceProblem, SurfaceSolver
+
+
+class RandomPhases(SurfaceSolver):
+    """Uniform phases, drawn anew in each round."""
+
+    def solve(self, problem: SurfaceProblem) -> Reals:
+        elements = problem.estimate.cascade.shape[1]
+        return np.stack([rng.uniform(0, 2 * np.pi, elements) for rng in problem.streams()])

@@ -1,0 +1,154 @@
+"""Uplinks: how devices' payloads reach the server. Each has both of its ends in one file."""
+
+from dataclasses import dataclass, field
+from typing import ClassVar, Protocol
+
+import numpy as np
+
+from channel.geometry import Reals
+from channel.power import LinkBudget
+from channel.schedule import Schedule
+from channel.uplinks.reception import Reception
+from experiment.context import RoundContext
+from experiment.errors import SettingsError
+from experiment.parts import build
+from experiment.settings import Settings
+from experiment.storage import Arrays
+
+
+@dataclass(frozen=True)
+class Sender:
+    """All that a device knows when it sends."""
+
+    device: int
+    weight: float
+    """α."""
+    budget: LinkBudget
+    """P, σ and β₀."""
+    plan: Arrays
+    """What the uplink's `plan` returned at the server."""
+    channel_estimate: complex | None = None
+
+    @property
+    def estimate(self) -> complex:
+        """ĥ, with its surface and the server's beamformer set."""
+        if self.channel_estimate is None:
+            raise SettingsError(
+                "An uplink that reads sender.estimate must set uses_channel = True."
+            )
+        return self.channel_estimate
+
+
+@dataclass(frozen=True)
+class Signal:
+    """What a device transmits: x = `gain`·`vector`."""
+
+    vector: Reals
+    gain: complex = 1
+    """The transmit coefficient b."""
+    scalars: dict[str, float] = field(default_factory=dict)
+    """Numbers for `Reception.column`. They cross the side link, and each is charged."""
+    max_scale: float = 0.0
+    """The largest β that the device could serve, for `PowerControl.rescale`."""
+
+    @property
+    def power(self) -> float:
+        """‖x‖²."""
+        return float(np.square(abs(self.gain) * np.sqrt(np.square(self.vector).sum())))
+
+
+class Uplink(Protocol):
+    """`uplink.kind`. A round calls `plan`, `encode`, `propagate`, `decode` and `costs`, in turn.
+
+    As it stands it gives each device an error-free link of its own, so a digital scheme need only
+    override `encode`. For AirComp, derive from `AnalogUplink`.
+    """
+
+    uses_channel: ClassVar[bool] = False
+    """Whether it needs the fading channel. If not, none is drawn."""
+    superposes: ClassVar[bool] = False
+    """Whether signals add up in the air. Then `encode` applies α; otherwise airfed does."""
+    separate: ClassVar[bool] = False
+    """Whether `decode` needs `separate_updates()`."""
+    lossless: ClassVar[bool] = False
+    """Whether payloads reach `decode` unchanged, so that nodes need not send a copy for the log."""
+
+    @property
+    def reads_norms(self) -> bool:
+        """Whether `plan` needs this round's norms, at the price of a second exchange."""
+        return False
+
+    @property
+    def dynamic_steps(self) -> bool:
+        """Whether a device stops training once Δ/τ `fits`, and sends that in place of Δ."""
+        return False
+
+    @property
+    def average_budget(self) -> bool:
+        """Whether the power budget holds only on average. Otherwise, exceeding it stops the run."""
+        return False
+
+    def signal_entries(self, entries: int) -> int:
+        """The length of what arrives, for a payload of `entries`."""
+        return entries
+
+    def plan(self, schedule: Schedule, context: RoundContext) -> Arrays:
+        """At the server: arrays for every sender, which finds them in `sender.plan`."""
+        return {}
+
+    def fits(self, update: Reals, sender: Sender) -> bool:
+        """On a device, with `dynamic_steps`: whether this Δ/τ can be sent as it is."""
+        return True
+
+    def encode(self, payload: Reals, sender: Sender, context: RoundContext) -> Signal:
+        """On a device: its signal, from its unweighted payload Δ of shape (entries,)."""
+        return Signal(payload)
+
+    def propagate(self, signal: Signal, channel: complex, context: RoundContext) -> Reals | None:
+        """The medium: what arrives of one signal, or None if it is lost.
+
+        Only this step is given the true `channel` h, which is 1 unless `uses_channel`.
+        """
+        return signal.vector
+
+    def audible(self, updates: Reals, received: Reception, schedule: Schedule) -> Reals:
+        """What of each row will get through, for a weighting that heeds the channel."""
+        return updates
+
+    def decode(self, received: Reception, schedule: Schedule, context: RoundContext) -> Reals:
+        """At the server: its estimate of the payloads' weighted mean, shape (entries,)."""
+        return received.total("signal") / received.share
+
+    def side_link_scalars(self, received: Reception, schedule: Schedule) -> int:
+        """Numbers that it needs over error-free links, beyond each signal's `scalars`."""
+        return (
+            0 if self.superposes else len(received.devices) * self.signal_entries(schedule.entries)
+        )
+
+    def costs(self, received: Reception, schedule: Schedule) -> dict[str, float]:
+        """The round's metrics. What `decode` logs under the same names replaces them."""
+        if not self.superposes:
+            return {}
+        uses = self.signal_entries(schedule.entries)
+        return power_metrics(received.column("power"), schedule.budget, uses)
+
+
+class NoUplink(Uplink):
+    """Stands in where devices share nothing."""
+
+    lossless = True
+
+
+def make_uplink(settings: Settings) -> Uplink:
+    uplink: Uplink = build(settings, "uplink.kind") if settings.federated else NoUplink()
+    return uplink
+
+
+def power_metrics(powers: Reals, budget: LinkBudget, channel_uses: int) -> dict[str, float]:
+    """The costs of an analog round in which senders spent `powers`, each ‖x‖²."""
+    return {
+        "peak_power_ratio": float(powers.max() / budget.power),
+        "mean_power_ratio": float(powers.mean() / budget.power),
+        "transmit_energy": float(powers.sum()),
+        "analog_channel_uses": channel_uses,
+    }

@@ -1,0 +1,127 @@
+"""Over-the-air computation (AirComp), as in PROAR-PFed's eq. 3–7."""
+
+import cmath
+import math
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+
+from channel.geometry import Reals
+from channel.power import Transmitter
+from channel.power_control import PowerControl
+from channel.schedule import Schedule
+from channel.superposition import propagate, receive
+from channel.uplinks import Sender, Signal, Uplink, power_metrics
+from channel.uplinks.reception import Reception
+from experiment.context import RoundContext
+from experiment.errors import SettingsError
+from experiment.options import Part
+from experiment.storage import Arrays
+
+
+@dataclass
+class AnalogUplink(Uplink):
+    """AirComp: all devices send at once, and the air adds their signals up.
+
+    Device k sends x = bₖ·αₖ·Δₖ, one entry for each channel use. The server hears Σ Re(hₖ·x) plus
+    noise of variance σ², and divides by β and by the weight of those who sent.
+    """
+
+    power_control: Annotated[PowerControl, Part("uplink.power-control")]
+
+    uses_channel = True
+    superposes = True
+
+    def __post_init__(self) -> None:
+        if self.reads_norms and self.dynamic_steps:
+            raise SettingsError(
+                "uplink.power-control cannot both pace a device's steps by β and choose β from "
+                "their result. Drop dynamic_steps or reads_norms."
+            )
+
+    @property
+    def reads_norms(self) -> bool:
+        return self.power_control.reads_norms
+
+    @property
+    def dynamic_steps(self) -> bool:
+        return self.power_control.dynamic_steps
+
+    @property
+    def average_budget(self) -> bool:
+        return self.power_control.average_budget
+
+    def plan(self, schedule: Schedule, context: RoundContext) -> Arrays:
+        """Only what devices could not know themselves, since a deployment pays for each array."""
+        plan = self.power_control.plan(schedule, context)
+        arrays: Arrays = {}
+        if checked_scale(plan.scale) != schedule.budget.nominal_scale:
+            arrays["scale"] = np.array(plan.scale, float)
+        if plan.gains is not None:
+            if np.shape(plan.gains) != schedule.devices.shape:
+                raise SettingsError("uplink.power-control must plan one gain for each device.")
+            arrays |= {"devices": schedule.devices, "gains": np.asarray(plan.gains, complex)}
+        return arrays
+
+    def fits(self, update: Reals, sender: Sender) -> bool:
+        transmitter = _transmitter(update, sender)
+        return transmitter.max_scale >= transmitter.scale
+
+    def encode(self, payload: Reals, sender: Sender, context: RoundContext) -> Signal:
+        transmitter = _transmitter(payload, sender)
+        gain = complex(self.power_control.precode(transmitter, context))
+        if not cmath.isfinite(gain):
+            raise SettingsError(f"uplink.power-control gives device {sender.device} b = {gain}.")
+        return Signal(sender.weight * payload, gain, max_scale=transmitter.max_scale)
+
+    def propagate(self, signal: Signal, channel: complex, context: RoundContext) -> Reals | None:
+        return propagate(signal.vector, signal, channel)
+
+    def decode(self, received: Reception, schedule: Schedule, context: RoundContext) -> Reals:
+        planned = float(schedule.plan.get("scale", schedule.budget.nominal_scale))
+        powers, max_scales = received.column("power"), received.column("max_scale")
+        signal = received.total("signal")
+        estimate = denoise(
+            signal, self.power_control, planned, max_scales, powers, schedule, context
+        )
+        return estimate / received.share
+
+    def side_link_scalars(self, received: Reception, schedule: Schedule) -> int:
+        return len(received.devices) * self.power_control.reported_scalars
+
+
+def denoise(
+    signal: Reals,
+    power_control: PowerControl,
+    planned: float,
+    max_scales: Reals,
+    powers: Reals,
+    schedule: Schedule,
+    context: RoundContext,
+) -> Reals:
+    """Settle β, log what the senders spent at it, and return y/β."""
+    budget, scale = (
+        schedule.budget,
+        checked_scale(power_control.rescale(planned, max_scales, context)),
+    )
+    context.log("receive_scale", scale)
+    context.logs |= power_metrics(powers * (scale / planned) ** 2, budget, len(signal))
+    return receive(signal, budget, scale, context.stream("receiver noise"), planned)
+
+
+def checked_scale(scale: float) -> float:
+    if not 0 < scale < math.inf:
+        raise SettingsError(
+            f"uplink.power-control gives β = {scale}; it must be finite and above 0."
+        )
+    return float(scale)
+
+
+def _transmitter(payload: Reals, sender: Sender) -> Transmitter:
+    plan, gain = sender.plan, None
+    if "gains" in plan:
+        gain = complex(plan["gains"][np.searchsorted(plan["devices"], sender.device)])
+    norm = sender.weight * math.sqrt(np.square(payload).sum())
+    scale = float(plan.get("scale", sender.budget.nominal_scale))
+    return Transmitter(sender.budget, sender.estimate, norm, scale, gain)

@@ -1,0 +1,99 @@
+"""What the server has received in a round."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from channel.geometry import Reals
+from experiment.errors import SettingsError
+from experiment.reports import DeviceReport
+from experiment.shard import Indices
+from experiment.storage import Arrays
+
+
+class NodeReply(Protocol):
+    @property
+    def reports(self) -> dict[int, DeviceReport]: ...
+
+    @property
+    def arrays(self) -> Arrays: ...
+
+
+@dataclass(frozen=True)
+class Reception:
+    """The nodes' sound replies. `total("signal") / share` is the weighted mean of what arrived."""
+
+    round: int
+    updates: Sequence[NodeReply]
+    """In partition order."""
+    weights: dict[int, float]
+    """α by scheduled device. Under a rule that weighs after the reports, its final weights."""
+
+    @cached_property
+    def trained(self) -> dict[int, DeviceReport]:
+        """The report of each device that trained, in device order."""
+        return dict(sorted(item for update in self.updates for item in update.reports.items()))
+
+    @cached_property
+    def reports(self) -> dict[int, DeviceReport]:
+        """Those of the devices whose signals arrived."""
+        return {device: report for device, report in self.trained.items() if report.arrived}
+
+    @cached_property
+    def devices(self) -> Indices:
+        """The ids of those devices, rising."""
+        return np.array(list(self.reports), np.int64)
+
+    @cached_property
+    def alphas(self) -> Reals:
+        """Their weights α."""
+        return np.array([self.weights[device] for device in self.reports])
+
+    @cached_property
+    def share(self) -> float:
+        """The sum of those weights. Dividing by it renormalises."""
+        return sum(self.weights[device] for device in self.reports)
+
+    def column(self, name: str) -> Reals:
+        """One reported scalar for each of `devices`: a part's own, or a field of the report."""
+        try:
+            values = [
+                report.scalars[name] if name in report.scalars else getattr(report, name)
+                for report in self.reports.values()
+            ]
+        except AttributeError:
+            raise SettingsError(
+                f"A part reads {name!r}, which not every device reported."
+            ) from None
+        return np.array(values, np.float64)
+
+    def total(self, name: str = "signal") -> Reals:
+        """Σ α·(a device's array), in a fixed order. Over the air, before the receiver's noise."""
+        if self.updates[0].arrays[name].ndim > 1:
+            return weighted_sum(self.alphas, self._rows(name))
+        total = np.zeros(self.updates[0].arrays[name].shape)
+        for update in self.updates:
+            total += update.arrays[name]
+        return total
+
+    def separate_updates(self) -> Reals:
+        """A row for each of `devices`, unweighted and in float32."""
+        if self.updates[0].arrays["signal"].ndim == 1:
+            raise SettingsError("The strategy needs aggregation.separate-updates = true.")
+        return self._rows("signal")
+
+    def _rows(self, name: str) -> Reals:
+        reports = (item for update in self.updates for item in update.reports.items())
+        order = np.argsort([device for device, report in reports if report.arrived])
+        return np.concatenate([update.arrays[name] for update in self.updates])[order]
+
+
+def weighted_sum(weights: Reals, rows: Reals) -> Reals:
+    """Like `weights @ rows`, whose rounding would depend on the number of threads."""
+    total = np.zeros(rows.shape[1])
+    for weight, row in zip(weights, rows, strict=True):
+        total += weight * row.astype(np.float64)
+    return total

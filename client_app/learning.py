@@ -1,0 +1,122 @@
+"""A cohort's learning in one round: the algorithm's steps, then the personalization's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+import torch
+
+from channel.geometry import Reals
+from channel.superposition import broadcast
+from client_app.device import Device
+from client_app.rounds import Assignment, Contribution
+from client_app.trainer import Trainer
+from client_app.training import train_together
+from experiment.errors import DivergedError, SettingsError
+from experiment.messages import Instruction
+from experiment.parts import declares
+from experiment.reports import DeviceReport
+from experiment.shard import Shard
+from experiment.storage import Arrays, storable
+from experiment.streams import stream
+from models.replica import DTYPES
+
+
+@dataclass(frozen=True)
+class Learning:
+    """Trains devices on their shards."""
+
+    trainer: Trainer
+    shard_of: Callable[[int], Shard]
+
+    @property
+    def cohort_size(self) -> int:
+        return self.trainer.cohort_size
+
+    def train(self, instruction: Instruction, cohort: list[Assignment]) -> list[Contribution]:
+        round_, extras = instruction.round, instruction.broadcast_by("algorithm")
+        devices = [
+            Device(
+                device,
+                self.shard_of(device),
+                state,
+                self.trainer,
+                round_,
+                self.receive(instruction, device),
+                extras,
+                fits,
+            )
+            for device, state, fits in cohort
+        ]
+        return train_devices(devices, dynamic_steps=cohort[0].fits is not None)
+
+    def receive(self, instruction: Instruction, device: int) -> Arrays:
+        """The global model as the downlink delivers it."""
+        settings = self.trainer.settings
+        shared = {kind: instruction.arrays[kind] for kind in DTYPES}
+        if settings.downlink.snr_db == "off" or not settings.federated:
+            return shared
+        rng = stream(settings.seed, "downlink", instruction.round, device)
+        noisy = broadcast(shared["parameters"], settings.downlink.snr_db, rng)
+        return shared | {"parameters": noisy.astype(np.float32)}
+
+
+def train_devices(devices: list[Device], dynamic_steps: bool = False) -> list[Contribution]:
+    """Do a round's work, and advance each device's `memory`."""
+    trainer = devices[0].trainer
+    if not all(declares(part, "static") for part in (trainer.replica.model, trainer.extra_loss)):
+        # It may have dropout, and trains in cohorts of one.
+        seeds = stream(trainer.settings.seed, "model", devices[0].round, devices[0].id)
+        torch.manual_seed(int(seeds.integers(2**63)))
+    federated = trainer.personalization.federated
+    if federated:
+        train_together(trainer, map(trainer.algorithm.train, devices))
+    payloads = [_payload(device, dynamic_steps) if federated else np.zeros(0) for device in devices]
+    trained = [_keep_local_model(device) if federated else device.shared for device in devices]
+    train_together(trainer, map(trainer.personalization.train, devices))
+    return [_contribution(*each) for each in zip(devices, payloads, trained, strict=True)]
+
+
+def _payload(device: Device, dynamic_steps: bool) -> Reals:
+    """The algorithm's vectors, end to end."""
+    algorithm = device.trainer.algorithm
+    lengths = algorithm.payload(device.trainer.shared_entries)
+    vectors = {name: storable(name, vector) for name, vector in algorithm.send(device).items()}
+    shapes = {name: vector.shape for name, vector in vectors.items()}
+    if shapes != {name: (length,) for name, length in lengths.items()}:
+        raise SettingsError(
+            f"local.algorithm: `send` returns the shapes {shapes}, "
+            f"but `payload` declares {lengths}."
+        )
+    if dynamic_steps and "update" in vectors:
+        vectors["update"] = vectors["update"] / max(1, device.steps_taken)
+    return np.concatenate([vectors[name] for name in lengths], dtype=np.float64)
+
+
+def _keep_local_model(device: Device) -> Arrays:
+    """Return its shared part."""
+    trainer = device.trainer
+    trained, layers = trainer.replica.split(device.local_model)
+    if trainer.replica.personal_names:
+        device.memory["personal"] = layers
+    if trainer.extra_loss.needs_references or trainer.settings.evaluate.local_models:
+        device.memory["local"] = trained
+    return trained
+
+
+def _contribution(device: Device, payload: Reals, trained: Arrays) -> Contribution:
+    device.state.flush()
+    weights = (payload, trained["parameters"], device.memory["personal"].get("parameters", 0))
+    if not all(np.isfinite(vector).all() for vector in weights):
+        raise DivergedError(f"device {device.id} has weights that are not finite")
+    if not np.isfinite(trained["statistics"]).all():
+        raise DivergedError(f"device {device.id} has buffers that are not finite")
+    report = DeviceReport(
+        loss=fmean(device.losses or device.own_losses or [0]),
+        local_steps=len(device.losses),
+        personal_steps=len(device.own_losses),
+        scalars=device.scalars,
+        logs=device.context.logs,
+    )
+    return Contribution(payload, trained["statistics"], trained["counters"], report)

@@ -1,0 +1,33 @@
+"""Li et al., *Ditto: Fair and Robust Federated Learning Through Personalization*."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+from client_app.personalization import Personalization
+from experiment.options import Setting
+from experiment.storage import Arrays
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from client_app.device import Device
+    from client_app.training import Steps
+
+
+@dataclass
+class Ditto(Personalization):
+    """Ditto: a second model v, pulled toward the global one by λ(v − w), PROAR-PFed's eq. 13."""
+
+    pull: Annotated[float, Setting("personal.pull")] = 0.1
+
+    own_model = True
+
+    def train(self, device: "Device") -> "Steps":
+        yield from device.train_own("personal", partial(self.correct, device=device))
+
+    def correct(self, gradient: "Tensor", parameters: "Tensor", device: "Device") -> "Tensor":
+        return gradient.add_(parameters - device.received, alpha=self.pull)
+
+    def personal_model(self, device: "Device") -> Arrays:
+        return device.own_model("personal")

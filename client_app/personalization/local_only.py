@@ -1,0 +1,28 @@
+"""No federation: the reference beside which every personal score is read."""
+
+from typing import TYPE_CHECKING
+
+from client_app.personalization import Personalization
+from experiment.storage import Arrays
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from client_app.device import Device
+    from client_app.training import Steps
+
+
+class LocalOnly(Personalization):
+    """Each device trains a model by itself, and nothing is sent."""
+
+    federated = False
+    own_model = True
+
+    def personal_tensors(self, model: "nn.Module") -> set[str]:
+        return set(model.state_dict())
+
+    def train(self, device: "Device") -> "Steps":
+        yield from device.train_own("personal")
+
+    def personal_model(self, device: "Device") -> Arrays:
+        return device.own_model("personal")

@@ -1,0 +1,9 @@
+"""No personalization."""
+
+from client_app.personalization import Personalization
+
+
+class GlobalModel(Personalization):
+    """Every device uses the global model."""
+
+    personalizes = False

@@ -1,0 +1,134 @@
+"""A node's end of the uplink: its devices' transmitters, and the air that they cross."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from channel.geometry import Reals
+from channel.radio import Channels, Radio
+from channel.uplinks import Sender, Signal, Uplink
+from client_app.state import DeviceState
+from experiment.context import PartState, RoundContext, finite_number, loggable
+from experiment.errors import SettingsError
+from experiment.messages import Instruction
+from experiment.reports import DeviceReport
+from experiment.storage import Arrays
+
+
+@dataclass(frozen=True)
+class Contribution:
+    """What a device has to send after training."""
+
+    payload: Reals
+    """Its algorithm's vectors, end to end. With dynamic steps the update is Δ/τ."""
+    statistics: Reals
+    counters: Any
+    report: DeviceReport
+
+
+class Transmission:
+    """Collects what arrives of each device's signal. Only here does one meet its true channel."""
+
+    def __init__(self, instruction: Instruction, uplink: Uplink, senders: list[int]) -> None:
+        settings, entries = instruction.run.settings, instruction.entries
+        self.instruction, self.uplink = instruction, uplink
+        self._radio, self._plan = (
+            Radio(settings, instruction.round, entries),
+            instruction.broadcast_by("uplink"),
+        )
+        self._rows = {device: row for row, device in enumerate(senders)}
+        self._channels: Channels | None = None
+        if uplink.uses_channel:
+            weights = {device: instruction.weights[device] for device in senders}
+            self._channels = self._radio.channels(weights, instruction.arrays)
+        self._separate = settings.separate_updates
+        lengths = {
+            "signal": uplink.signal_entries(entries),
+            "statistics": len(instruction.arrays["statistics"]),
+            **({} if uplink.lossless else {"intended": entries}),
+        }
+        # Sums are in double precision, so that how devices are hosted does not show.
+        self._sums = {name: np.zeros(length) for name, length in lengths.items()}
+        self._stacks: dict[str, list[Any]] = {name: [] for name in lengths}
+        self._counters = instruction.arrays["counters"]
+
+    def pacing(self, device: int) -> Callable[[Reals], bool] | None:
+        """With dynamic steps: tells the device whether an update fits its budget."""
+        return (
+            partial(self.uplink.fits, sender=self._sender(device))
+            if self.uplink.dynamic_steps
+            else None
+        )
+
+    def send(self, device: int, contribution: Contribution, state: DeviceState) -> DeviceReport:
+        """Return its report, completed by what the radio adds."""
+        uplink, sender, report = self.uplink, self._sender(device), contribution.report
+        seed, round_ = self.instruction.run.settings.seed, self.instruction.round
+        context = RoundContext("uplink.kind", seed, round_, device, PartState(state["uplink"]))
+        payload = contribution.payload
+        signal = uplink.encode(payload if uplink.lossless else payload.copy(), sender, context)
+        if not isinstance(signal, Signal):
+            raise SettingsError("uplink.kind: `encode` must return an airfed.api.Signal.")
+        channels, row = self._channels, self._rows[device]
+        arrived = uplink.propagate(
+            signal, complex(channels.truths[row]) if channels else 1, context
+        )
+        if arrived is not None:
+            self._add(
+                "signal", self._checked(arrived), None if uplink.superposes else sender.weight
+            )
+            self._add("statistics", contribution.statistics, sender.weight)
+            if not uplink.lossless:
+                self._add("intended", payload, sender.weight)
+            self._counters = np.maximum(self._counters, contribution.counters)
+        noted = {name: values[row] for name, values in channels.logs.items()} if channels else {}
+        additions = {
+            "arrived": arrived is not None,
+            "max_scale": signal.max_scale,
+            "power": signal.power if uplink.superposes else 0.0,
+            "scalars": report.scalars | {k: finite_number(k, v) for k, v in signal.scalars.items()},
+            "logs": report.logs
+            | {
+                name: loggable(name, value)
+                for name, value in noted.items()
+                if not math.isnan(value)
+            }
+            | context.logs,
+        }
+        return report.model_copy(update=additions)
+
+    def arrays(self) -> Arrays:
+        """What the node replies with."""
+        if not self._separate:
+            return self._sums | {"counters": self._counters}
+        rows = {
+            name: np.array(stack, np.float32).reshape(len(stack), len(self._sums[name]))
+            for name, stack in self._stacks.items()
+        }
+        return rows | {"counters": self._counters}
+
+    def _sender(self, device: int) -> Sender:
+        estimate = complex(self._channels.estimates[self._rows[device]]) if self._channels else None
+        weight = self.instruction.weights[device]
+        return Sender(device, weight, self._radio.budget, self._plan, estimate)
+
+    def _add(self, name: str, vector: Reals, weight: float | None) -> None:
+        if self._separate:
+            self._stacks[name].append(vector.astype(np.float32))
+        else:
+            self._sums[name] += (
+                vector if weight is None else weight * vector.astype(float, copy=False)
+            )
+
+    def _checked(self, arrived: Reals) -> Reals:
+        vector, shape = np.asarray(arrived), self._sums["signal"].shape
+        if vector.shape != shape or vector.dtype.kind not in "iuf":
+            raise SettingsError(
+                f"uplink.kind: what arrives must be real and of shape {shape}, as `signal_entries` "
+                f"says, not {vector.dtype} of shape {vector.shape}."
+            )
+        return vector

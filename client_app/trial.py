@@ -1,0 +1,110 @@
+"""Trying a user's model on all that a run will ask of it, before the run begins."""
+
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from client_app.data.hosting import NodeData
+from client_app.scoring import GRADIENT_BATCH, full_gradient
+from client_app.trainer import Trainer
+from client_app.training import random_batches
+from experiment.errors import SettingsError
+from experiment.extensions import blaming_any, references
+from experiment.inputs import Inputs, class_order
+from experiment.settings import Settings
+from experiment.shard import Indices, Shard
+from experiment.streams import stream
+from models.replica import Replica
+
+LEARNING_KEYS = ("task", "model", "loss.extra")
+
+
+def trial_trainer(settings: Settings, data: NodeData, accelerator: str = "cpu") -> Trainer:
+    """Build the model, and try it if any of it is a user's."""
+    inputs = data.inputs
+    if inputs.classes:  # another node may train on a class that this one only tests
+        classes = class_order((*inputs.classes, *data.test.dataset.classes))
+        inputs = inputs.model_copy(update={"classes": classes})
+    compute = settings.compute.model_copy(update={"accelerator": accelerator, "compile": False})
+    trainer = Trainer(settings.model_copy(update={"compute": compute}), inputs)
+    if (own := learning_references(settings)) and data.shards:
+        with torch.random.fork_rng(devices=[]):
+            _try_training(trainer, data, inputs, own)
+            _try_scoring(trainer, data, inputs, own)
+    return trainer
+
+
+def learning_references(settings: Settings) -> dict[str, str]:
+    return {key: name for key, name in references(settings).items() if key in LEARNING_KEYS}
+
+
+def _try_training(trainer: Trainer, data: NodeData, inputs: Inputs, own: dict[str, str]) -> None:
+    device, replica, settings = min(data.shards), trainer.replica, trainer.settings
+    shard = data.train_shard(device, inputs)
+    batches = random_batches(trainer, shard, device, stream(settings.seed, "trial"))
+    with blaming_any(own, f"in training, on a batch of {settings.local.batch_size}"):
+        fixed = deepcopy(_fixed_entries(replica))
+        for _ in range(2):  # the second pass meets whatever the first has left behind
+            batch, compared = next(batches), None
+            if trainer.extra_loss.needs_references:
+                with torch.no_grad(), trainer.hardware.autocast():
+                    compared = trainer.task.features(replica.model.eval(), batch)
+            trainer.differentiate(batch, () if compared is None else (compared, compared))
+        for name, now in _fixed_entries(replica).items():
+            if name not in fixed or not _equal(fixed[name], now):
+                raise SettingsError(
+                    f"model = {settings.model!r} changes {name} as it trains, and devices could "
+                    "not keep that apart. Hold it in a buffer that is registered in __init__ and "
+                    "starts finite."
+                )
+    if settings.evaluate.gradient_norms:
+        size = max(settings.local.batch_size, GRADIENT_BATCH)
+        least = min((len(train) - 1) % size + 1 for train, _ in data.shards.values())
+        with blaming_any(own, f"in eval mode with gradients, on a batch of {least}"):
+            full_gradient(trainer, _part(shard, np.arange(least) % len(shard)), device)
+
+
+@torch.no_grad()
+def _try_scoring(trainer: Trainer, data: NodeData, inputs: Inputs, own: dict[str, str]) -> None:
+    """On the smallest and the largest of the run's test batches, by count and by picture size."""
+    batches: dict[tuple[int, tuple[int, ...]], tuple[int, Shard]] = {}
+    for device in data.shards:
+        shard = data.test_shard(device, inputs)
+        for positions in trainer.task.test_batches(shard) if len(shard) else ():
+            kind = len(positions), shard.picture(positions[0]).shape
+            batches.setdefault(kind, (device, _part(shard, positions)))
+    orders = sorted(batches), sorted(batches, key=lambda kind: np.prod(kind[1]))
+    for count, shape in dict.fromkeys(
+        kind for order in orders for kind in (*order[:1], *order[-1:])
+    ):
+        device, shard = batches[count, shape]
+        with blaming_any(own, f"in eval mode, on a test batch of {count} of shape {shape}"):
+            trainer.task.score(trainer.replica.model.eval(), shard, device)
+
+
+def _part(shard: Shard, positions: Indices) -> Shard:
+    labels = None if shard.labels is None else shard.labels[positions]
+    return replace(shard, indices=shard.indices[positions], labels=labels)
+
+
+def _fixed_entries(replica: Replica) -> dict[str, Any]:
+    """The entries of the `state_dict` that a device does not carry."""
+    carried = set(map(id, replica.tensors.values()))
+    return {
+        name: value.detach() if isinstance(value, Tensor) else value
+        for name, value in replica.model.state_dict(keep_vars=True).items()
+        if id(value) not in carried
+    }
+
+
+def _equal(before: Any, now: Any) -> bool:
+    if isinstance(before, Tensor) and isinstance(now, Tensor):
+        return before.shape == now.shape and bool(before.isclose(now, 0, 0, equal_nan=True).all())
+    if isinstance(before, dict) and isinstance(now, dict):
+        return before.keys() == now.keys() and all(_equal(before[k], now[k]) for k in now)
+    # An object without a repr of its own cannot be told from its copy.
+    return repr(now) == object.__repr__(now) or repr(before) == repr(now)

@@ -1,0 +1,96 @@
+"""What a part is handed in each round: random streams, a state that lasts, and a log."""
+
+import math
+import re
+from collections.abc import Iterator, MutableMapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, SupportsFloat
+
+import numpy as np
+from numpy.typing import NDArray
+
+from experiment.errors import SettingsError
+from experiment.reports import RESERVED_METRICS
+from experiment.storage import Arrays, storable
+from experiment.streams import stream
+
+METRIC_NAME = re.compile(r"[^\W\d][\w.-]*")
+
+
+class PartState(MutableMapping[str, Any]):
+    """A part's share of a checkpoint: arrays by name.
+
+    What is put in is copied into an array at once, so a run sees the same with or without a resume.
+    """
+
+    def __init__(self, arrays: Arrays, prefix: str = "") -> None:
+        self._arrays, self._prefix = arrays, prefix
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        return self._arrays[self._prefix + name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if not isinstance(name, str):
+            raise SettingsError(f"A part's state is kept by name, and {name!r} is not text.")
+        self._arrays[self._prefix + name] = storable(name, value).copy()
+
+    def __delitem__(self, name: str) -> None:
+        del self._arrays[self._prefix + name]
+
+    def __iter__(self) -> Iterator[str]:
+        own = [key for key in self._arrays if key.startswith(self._prefix)]
+        return (key.removeprefix(self._prefix) for key in own)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+@dataclass
+class RoundContext:
+    """One part's view of one round, at the server or on one device."""
+
+    part: str
+    """The setting that chose the part."""
+    seed: int
+    round: int
+    """Counted from 1."""
+    device: int | None = None
+    """None at the server."""
+    state: MutableMapping[str, Any] = field(default_factory=dict)
+    """Arrays that outlast the round and a resume. Each device has its own, as has the server."""
+    logs: dict[str, float] = field(default_factory=dict)
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        """A generator of this part's own, keyed by seed, round and device."""
+        return self.stream(self.part if self.device is not None else f"{self.part} at the server")
+
+    def stream(self, purpose: str) -> np.random.Generator:
+        """A fresh generator keyed by `purpose` too. Parts that name one purpose draw alike."""
+        return stream(self.seed, purpose, self.round, self.device or 0)
+
+    def common_stream(self, purpose: str) -> np.random.Generator:
+        """Like `stream`, but the same at the server and on every device: shared randomness."""
+        return stream(self.seed, purpose, self.round)
+
+    def log(self, name: str, value: SupportsFloat) -> None:
+        """Put a number into this round's metrics. Devices' numbers are averaged."""
+        self.logs[name] = loggable(name, value)
+
+
+def loggable(name: str, value: Any) -> float:
+    """The number, if a part may log it under that name."""
+    if name in RESERVED_METRICS or not METRIC_NAME.fullmatch(name):
+        raise SettingsError(
+            f"A part cannot log {name!r}. Choose a name of letters, digits and _ that airfed "
+            "does not log itself."
+        )
+    return finite_number(name, value)
+
+
+def finite_number(name: str, value: Any) -> float:
+    array = storable(name, value)
+    if array.size != 1 or array.dtype.kind == "c" or not math.isfinite(number := array.item()):
+        raise SettingsError(f"A part gives {name} = {value!r:.60}, which is no finite real number.")
+    return float(number)

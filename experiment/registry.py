@@ -1,0 +1,161 @@
+"""The kinds of part that a method is made of, and the built-in entries of each.
+
+A built-in entry is a `module:NAME`, just as a user's is. Nothing else in airfed knows these names.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What one setting chooses."""
+
+    title: str
+    protocol: str
+    """The class, as `module:NAME`, from which entries derive."""
+    entries: dict[str, str]
+    arguments: int = 0
+    """How many leading arguments airfed passes to such a class. The others are its options."""
+    function_arguments: int | None = None
+    """The same for any other callable. None: only such classes will do."""
+
+
+KINDS = {
+    "task": Kind(
+        "Task",
+        "models.task:Task",
+        {
+            "classification": "models.classification:Classification",
+            "transmission": "models.transmission:Transmission",
+        },
+        arguments=1,
+    ),
+    "model": Kind(
+        "Model",
+        "torch.nn:Module",
+        {
+            "cnn": "models.classifiers:Cnn",
+            "linear": "models.classifiers:Linear",
+            "dual-pipeline": "models.codecs.dual_pipeline:DualPipelineCodec",
+            "witt": "models.codecs.witt:WittCodec",
+            "adjscc": "models.codecs.adjscc:AdjsccCodec",
+        },
+        arguments=2,
+        function_arguments=2,
+    ),
+    "loss.extra": Kind(
+        "Extra loss",
+        "models.losses:ExtraLoss",
+        {
+            "none": "models.losses:NoExtraLoss",
+            "infonce": "models.losses:InfoNce",
+            "moon": "models.losses:Moon",
+        },
+    ),
+    "local.algorithm": Kind(
+        "Algorithm",
+        "client_app.algorithms:Algorithm",
+        {"fedavg": "client_app.algorithms.fedavg:FedAvg"},
+    ),
+    "local.optimizer": Kind(
+        "Local optimizer",
+        "client_app.optimizers:LocalOptimizer",
+        {
+            "sgd": "client_app.optimizers:Sgd",
+            "adam": "client_app.optimizers:Adam",
+            "muon": "client_app.optimizers:Muon",
+        },
+        arguments=2,
+    ),
+    "personal.mode": Kind(
+        "Personalization",
+        "client_app.personalization:Personalization",
+        {
+            "none": "client_app.personalization.none:GlobalModel",
+            "layers": "client_app.personalization.layers:PersonalLayers",
+            "model": "client_app.personalization.ditto:Ditto",
+            "all": "client_app.personalization.local_only:LocalOnly",
+        },
+    ),
+    "channel.model": Kind(
+        "Channel model",
+        "channel.channel_models:ChannelModel",
+        {"rician": "channel.channel_models.rician:Rician"},
+    ),
+    "surface.solver": Kind(
+        "Surface solver",
+        "channel.solvers:SurfaceSolver",
+        {
+            "sca": "channel.solvers.sca:Sca",
+            "closed-form": "channel.solvers.closed_form:ClosedForm",
+            "random": "channel.solvers.random:RandomPhases",
+        },
+        function_arguments=3,
+    ),
+    "receiver.combiner": Kind(
+        "Combiner",
+        "channel.combiners:Combiner",
+        {
+            "first-antenna": "channel.combiners.first_antenna:FirstAntenna",
+            "eigenvector": "channel.combiners.eigenvector:Eigenvector",
+        },
+    ),
+    "uplink.power-control": Kind(
+        "Power control",
+        "channel.power_control:PowerControl",
+        {
+            "fixed": "channel.power_control.fixed:FixedScale",
+            "adaptive": "channel.power_control.adaptive:AdaptiveScale",
+            "truncated": "channel.power_control.adaptive:TruncatedInversion",
+        },
+    ),
+    "uplink.kind": Kind(
+        "Uplink",
+        "channel.uplinks:Uplink",
+        {
+            "ideal": "channel.uplinks.ideal:IdealUplink",
+            "air": "channel.uplinks.analog:AnalogUplink",
+            "clustered": "channel.uplinks.clustered:ClusteredUplink",
+        },
+    ),
+    "aggregation.scheduler": Kind(
+        "Scheduler",
+        "strategies.schedulers:Scheduler",
+        {"uniform": "strategies.schedulers.uniform:Uniform"},
+    ),
+    "aggregation.weights": Kind(
+        "Weighting",
+        "strategies.weights:Weighting",
+        {
+            "equal": "strategies.weights:EqualWeights",
+            "samples": "strategies.weights:SampleWeights",
+            "fedlol": "strategies.weights:FedLol",
+            "fedgradnorm": "strategies.weights:FedGradNorm",
+        },
+        arguments=2,
+    ),
+    "aggregation.optimizer": Kind(
+        "Server optimizer",
+        "strategies.optimizers:ServerOptimizer",
+        {"sgd": "strategies.optimizers.sgd:ServerSgd"},
+    ),
+    "aggregation.strategy": Kind(
+        "Strategy",
+        "strategies.strategy:WirelessStrategy",
+        {"built-in": "strategies.strategy:WirelessStrategy"},
+        arguments=2,
+    ),
+}
+"""By the setting that chooses among them."""
+
+DATA_KEYS = ("data.train", "data.test")
+"""These may name a function too. It takes the split, and then its options."""
+
+
+def built_in(key: str, chosen: dict[str, str]) -> str | None:
+    """The `module:NAME` that `key` stands for among the `chosen` names, or None for a user's."""
+    name = chosen[key]
+    # The spelling of the clustered uplink from before it was an entry of its own.
+    if (key, name, chosen["uplink.power-control"]) == ("uplink.kind", "air", "truncated"):
+        name = "clustered"
+    return KINDS[key].entries.get(name)

@@ -1,0 +1,48 @@
+"""The scalars that a device reports in a round, and the names under which a round is logged."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+ROUND_METRICS = (
+    *("format_version", "round", "seconds", "faults", "chosen", "heard", "scored_devices"),
+    *("loss", "local_steps", "most_local_steps", "sgd_steps", "untrained_devices"),
+    *("side_link_scalars", "orthogonal_channel_uses", "aggregation_error", "update_power"),
+)
+SCORE_METRICS = (
+    *("personal_accuracy", "global_accuracy", "local_model_accuracy", "psnr_db", "mse", "ms_ssim"),
+    *("psnr_of_mean_mse_db", "ms_ssim_window", "shared_gradient_sq", "personal_gradient_sq"),
+)
+RESERVED_METRICS = frozenset((*ROUND_METRICS, *SCORE_METRICS))
+RADIO_METRICS = (
+    *("receive_scale", "peak_power_ratio", "mean_power_ratio", "transmit_energy"),
+    "analog_channel_uses",
+)
+"""Any uplink may log these, and reports then know what they mean."""
+
+
+class DeviceReport(BaseModel):
+    """What reaches the server from one device, over an error-free side link."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    loss: float
+    """The task's loss, averaged over the round's steps."""
+    local_steps: int = Field(ge=0)
+    """τ."""
+    personal_steps: int = Field(ge=0)
+    norm: float = Field(default=0.0, ge=0)
+    """‖Δ‖ of all that it has to send, if a part asked for norms before anyone sends."""
+    arrived: bool = True
+    """False if it trained but was not asked to send, or if its signal was lost."""
+    max_scale: float = Field(default=0.0, ge=0)
+    """The largest β that it could serve by channel inversion within its power budget."""
+    power: float = Field(default=0.0, ge=0)
+    """Its transmit power ‖x‖² at the planned β."""
+    scalars: dict[str, float] = Field(default_factory=dict)
+    """What its algorithm and uplink report. The server may use these, and each is charged."""
+    logs: dict[str, float] = Field(default_factory=dict)
+    """For the metrics alone."""
+
+    @property
+    def headroom(self) -> float:
+        """The released name of `max_scale`."""
+        return self.max_scale

@@ -1,0 +1,89 @@
+"""From what the server has received to the next global model."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from channel.geometry import Reals
+from channel.uplinks.reception import Reception
+from experiment.errors import DivergedError, SettingsError
+from experiment.storage import Arrays, storable
+from strategies.metrics import Metrics, check_budget, error_metrics
+from strategies.server_round import ServerRound
+from strategies.weights import checked_weights
+
+
+def reweighed(now: ServerRound, received: Reception, weights: Reals) -> Reception:
+    """With the `weights` that were settled, for those who were heard, after their reports came."""
+    final, others = checked_weights(weights, received.devices), received.weights
+    if now.settings.weighed_afterwards:  # what was sent out never counted
+        others = dict.fromkeys(others, 0.0)
+    else:
+        final = final * received.share
+    return replace(
+        received, weights=others | dict(zip(received.reports, final.tolist(), strict=True))
+    )
+
+
+def decode(now: ServerRound, received: Reception) -> tuple[Reals, Metrics]:
+    """The uplink's estimate of the payloads' mean, and its costs and error."""
+    uplink, context = now.parts.uplink, now.context("uplink.kind")
+    decoded = uplink.decode(received, now.schedule, context)
+    decoded = _checked(decoded, "uplink's decoded", now.schedule.entries)
+    metrics = uplink.costs(received, now.schedule) | context.logs
+    if not uplink.average_budget:
+        check_budget(metrics, received.round)
+    if uplink.uses_channel or not uplink.lossless:
+        intended = received.total("signal" if uplink.lossless else "intended") / received.share
+        metrics |= error_metrics(decoded, intended)
+    return decoded, metrics
+
+
+def next_model(now: ServerRound, received: Reception, payload: Reals) -> Arrays:
+    """Buffers come over the side link: statistics are averaged, and counters stay integers."""
+    parts, parameters = now.parts, now.model["parameters"]
+    ends = np.cumsum(list(now.payload.values()))[:-1]
+    vectors = np.split(_checked(payload, "strategy's", now.schedule.entries), ends)
+    means = dict(zip(now.payload, vectors, strict=True))
+    update = parts.algorithm.aggregate(means, received, now.context("local.algorithm"))
+    update = _checked(update, "algorithm's", len(parameters))
+    step = parts.optimizer.step(update, parameters.copy(), now.context("aggregation.optimizer"))
+    step = _checked(step, "server optimizer's", len(parameters))
+    with np.errstate(over="ignore"):
+        model = {
+            "parameters": (parameters + step).astype(np.float32),
+            "statistics": (received.total("statistics") / received.share).astype(np.float32),
+            "counters": np.max([reply.arrays["counters"] for reply in received.updates], axis=0),
+        }
+    if not all(np.isfinite(vector).all() for vector in model.values()):
+        raise DivergedError(f"the global model is not finite after round {received.round}")
+    return model
+
+
+def side_link_scalars(now: ServerRound, received: Reception) -> int:
+    settings, buffers = now.settings, len(now.model["statistics"]) + len(now.model["counters"])
+    # A weighting may take each sender's loss, and a central surface its step count.
+    each = buffers + settings.weighed_afterwards
+    each += settings.superposed and settings.surface.is_central
+    reported = sum(len(report.scalars) for report in received.trained.values())
+    norms = len(received.trained) * (now.parts.exchanges - 1)
+    of_uplink = now.parts.uplink.side_link_scalars(received, now.schedule)
+    return len(received.devices) * each + reported + norms + of_uplink
+
+
+def remember_reports(state: Arrays, received: Reception) -> None:
+    """From here on, the round counts for the devices that trained in it."""
+    devices, reports = list(received.trained), received.trained.values()
+    state["heard_before"][devices] = state["last_heard"][devices]
+    state["last_heard"][devices] = received.round
+    state["last_steps"][devices] = [report.local_steps for report in reports]
+    state["last_loss"][devices] = [report.loss for report in reports]
+
+
+def _checked(update: Reals, whose: str, entries: int) -> Reals:
+    array = storable("update", update)
+    if array.shape != (entries,):
+        raise SettingsError(f"The {whose} update has shape {array.shape}, not {(entries,)}.")
+    if array.dtype.kind == "c":
+        raise SettingsError(f"The {whose} update is complex, and parameters are real.")
+    return array

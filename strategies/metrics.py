@@ -1,0 +1,57 @@
+"""A round's numbers for the log. None of them reaches the learning rule."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from channel.geometry import Reals
+from channel.uplinks.reception import Reception
+from experiment.errors import BudgetError
+from experiment.storage import storable
+
+Metrics = dict[str, float]
+
+BUDGET_TOLERANCE = 1e-6
+
+
+def device_metrics(received: Reception) -> Metrics:
+    """The work of all who trained, and the mean of each number that their parts logged."""
+    if not (reports := list(received.trained.values())):
+        return {}
+    steps = np.array([report.local_steps for report in reports])
+    logged = defaultdict(list)
+    for report in reports:
+        for name, value in report.logs.items():
+            logged[name].append(value)
+    return {name: fmean(values) for name, values in logged.items()} | {
+        "loss": float(np.mean([report.loss for report in reports])),
+        "local_steps": float(steps.mean()),
+        "most_local_steps": int(steps.max()),
+        "sgd_steps": int(steps.sum() + sum(report.personal_steps for report in reports)),
+    }
+
+
+def error_metrics(decoded: Reals, intended: Reals) -> Metrics:
+    """The aggregation MSE for each entry, beside the mean square of what should have arrived."""
+    return {
+        "aggregation_error": float(np.square(decoded - intended).mean()),
+        "update_power": float(np.square(intended).mean()),
+    }
+
+
+def check_budget(metrics: Metrics, round_: int) -> None:
+    if (ratio := metrics.get("peak_power_ratio", 0)) > 1 + BUDGET_TOLERANCE:
+        raise BudgetError(
+            f"In round {round_} a sender used {ratio:.4g} times its power budget. Keep "
+            "uplink.power-control and uplink.kind within it, as `Transmitter.limit` does, or "
+            "declare average_budget = True."
+        )
+
+
+def plain_numbers(metrics: Mapping[str, Any]) -> dict[str, Any]:
+    """As Python's own numbers and lists, since Flower's records refuse NumPy's and booleans."""
+    arrays = {name: storable(name, value) for name, value in metrics.items()}
+    return {name: (a.astype(int) if a.dtype == bool else a).tolist() for name, a in arrays.items()}

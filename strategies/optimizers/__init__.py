@@ -1,0 +1,15 @@
+"""Server optimizers: how the decoded update moves the global model."""
+
+from abc import abstractmethod
+from typing import Protocol
+
+from channel.geometry import Reals
+from experiment.context import RoundContext
+
+
+class ServerOptimizer(Protocol):
+    """`aggregation.optimizer`. It is not asked in a round in which nothing arrives."""
+
+    @abstractmethod
+    def step(self, update: Reals, parameters: Reals, context: RoundContext) -> Reals:
+        """What to add to the global `parameters`, given the devices' mean `update`. Shapes (d,)."""

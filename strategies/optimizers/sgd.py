@@ -1,0 +1,24 @@
+"""The server's step in FedAvg and FedAvgM."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from channel.geometry import Reals
+from experiment.context import RoundContext
+from experiment.options import Setting
+from strategies.optimizers import ServerOptimizer
+
+
+@dataclass
+class ServerSgd(ServerOptimizer):
+    """Adds the update Δ, with Nesterov momentum μ if it is set: v ← μv + Δ, then w ← w + Δ + μv."""
+
+    momentum: Annotated[float, Setting("aggregation.momentum")] = 0.0
+
+    def step(self, update: Reals, parameters: Reals, context: RoundContext) -> Reals:
+        if not self.momentum:
+            return update
+        velocity = context.state.get("velocity", ())
+        velocity = self.momentum * velocity + update if len(velocity) else update
+        context.state["velocity"] = velocity
+        return update + self.momentum * velocity

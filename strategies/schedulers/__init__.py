@@ -1,0 +1,89 @@
+"""Schedulers: who trains and who sends."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from channel.geometry import Complexes, Reals
+from channel.paths import ChannelEstimate
+from channel.schedule import Schedule
+from experiment.context import RoundContext
+from experiment.errors import SettingsError
+from experiment.shard import Indices
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The devices to choose among. Arrays have one entry for each, in the order of `devices`."""
+
+    devices: Indices
+    """Their ids, rising."""
+    count: int
+    """m, how many `aggregation.participation` asks for. A scheduler may take any number."""
+    samples: Indices
+    """Training examples."""
+    last_round: Indices
+    """The last round in which each trained, or 0."""
+    losses: Reals
+    """The training loss that each last reported, or NaN."""
+    make_schedule: Callable[[], Schedule]
+
+    @property
+    def estimates(self) -> Complexes:
+        """This round's ĥ, each with the surface set for it and a beamformer for them all."""
+        return self._schedule.estimates
+
+    @property
+    def csi(self) -> ChannelEstimate:
+        """The estimated paths to each antenna, before surfaces and beamformer are set."""
+        return self._schedule.csi
+
+    @property
+    def norms(self) -> Reals:
+        """In `choose_senders`: ‖Δ‖ of each payload in this round."""
+        return self._schedule.norms
+
+    def top(self, values: Reals, count: int | None = None) -> Indices:
+        """The ids of the `count` devices, by default m, with the largest `values`."""
+        order = np.argsort(-np.asarray(values, float), kind="stable")
+        return self.devices[order[: self.count if count is None else count]]
+
+    @cached_property
+    def _schedule(self) -> Schedule:
+        return self.make_schedule()
+
+
+class Scheduler(Protocol):
+    """`aggregation.scheduler`. It runs at the server. Choosing nobody skips a round."""
+
+    reads_norms: ClassVar[bool] = False
+    """Whether `choose_senders` is asked, at the price of a second exchange."""
+
+    @abstractmethod
+    def choose(self, candidates: Candidates, context: RoundContext) -> Iterable[int]:
+        """The ids of the devices that train."""
+
+    def choose_senders(self, trained: Candidates, context: RoundContext) -> Iterable[int]:
+        """With `reads_norms`: the ids of those that send, given this round's norms and losses."""
+        return trained.devices
+
+
+def checked_choice(choice: Any, among: Indices | int, chooser: str) -> Indices:
+    """Ids in any order and container, or a mask over `among`, as distinct rising ids."""
+    among = np.arange(among) if isinstance(among, int) else among
+    if isinstance(choice, Iterable):
+        ids = np.asarray(choice if isinstance(choice, np.ndarray) else list(choice))
+        if ids.dtype == bool and ids.shape == among.shape:
+            return np.asarray(among[ids])
+        if ids.ndim == 1 and (
+            not ids.size or (ids.dtype.kind in "iuf" and np.isin(ids, among).all())
+        ):
+            return np.unique(ids).astype(np.int64)
+    raise SettingsError(
+        f"{chooser} must return a list or array of ids from "
+        f"{np.array2string(among, threshold=8)}, or an empty one, not {choice!r:.80}."
+    )

@@ -1,0 +1,14 @@
+"""Scheduling that heeds neither channels nor updates."""
+
+from collections.abc import Iterable
+
+from experiment.context import RoundContext
+from strategies.schedulers import Candidates, Scheduler
+
+
+class Uniform(Scheduler):
+    """m devices at random, without replacement."""
+
+    def choose(self, candidates: Candidates, context: RoundContext) -> Iterable[int]:
+        rng = context.stream("participation")
+        return rng.choice(candidates.devices, candidates.count, replace=False)

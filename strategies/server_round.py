@@ -1,0 +1,140 @@
+"""The server's decisions before anyone sends: who, with what weight, and how the radio is set."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from channel.fading import Logs
+from channel.geometry import Reals
+from channel.radio import Radio
+from channel.schedule import Schedule
+from channel.uplinks import Uplink, make_uplink
+from channel.uplinks.reception import Reception
+from experiment.context import PartState, RoundContext, loggable
+from experiment.parts import build
+from experiment.reports import DeviceReport
+from experiment.settings import Settings
+from experiment.shard import Indices
+from experiment.storage import Arrays, storable
+from strategies.optimizers import ServerOptimizer
+from strategies.schedulers import Candidates, Scheduler, checked_choice
+from strategies.weights import Weighting, checked_weights
+
+
+class ServerHalf(Protocol):
+    """What the server asks of `client_app.algorithms.Algorithm`."""
+
+    def broadcast(self, parameters: Reals, context: RoundContext) -> Mapping[str, ArrayLike]: ...
+
+    def payload(self, parameters: int) -> dict[str, int]: ...
+
+    def aggregate(
+        self, means: dict[str, Reals], received: Reception, context: RoundContext
+    ) -> Reals: ...
+
+
+class ServerParts:
+    def __init__(self, settings: Settings) -> None:
+        self.scheduler: Scheduler = build(settings, "aggregation.scheduler")
+        self.uplink: Uplink = make_uplink(settings)
+        self.algorithm: ServerHalf = build(settings, "local.algorithm")
+        self.optimizer: ServerOptimizer = build(settings, "aggregation.optimizer")
+        reads_norms = self.scheduler.reads_norms or self.uplink.reads_norms
+        self.exchanges = 2 if reads_norms and settings.federated else 1
+
+
+@dataclass
+class ServerRound:
+    """What the server's parts share for the length of one round."""
+
+    settings: Settings
+    parts: ServerParts
+    weighting: Weighting
+    state: Arrays
+    round: int
+    model: Arrays
+
+    def __post_init__(self) -> None:
+        parameters = len(self.model["parameters"])
+        self.payload = self.parts.algorithm.payload(parameters) if self.settings.federated else {}
+        self.radio = Radio(self.settings, self.round, sum(self.payload.values()))
+        self.chosen: Indices = np.zeros(0, np.int64)
+        """The devices that train."""
+        self.schedule = self.weigh(self.chosen)
+        """Those that send."""
+        self.logs: dict[str, float] = {}
+        self._contexts: dict[str, RoundContext] = {}
+
+    def context(self, part: str) -> RoundContext:
+        if part not in self._contexts:
+            # Released checkpoints hold the server optimizer's state without a prefix.
+            state = PartState(self.state, "" if part == "aggregation.optimizer" else f"{part}/")
+            seed = self.settings.seed
+            self._contexts[part] = RoundContext(part, seed, self.round, None, state, self.logs)
+        return self._contexts[part]
+
+    def rehearsal(self) -> "ServerRound":
+        """The same round, for decisions that are provisional and must leave no trace."""
+        state = {key: deepcopy(array) if "/" in key else array for key, array in self.state.items()}
+        return replace(self, state=state)
+
+    def choose(self) -> Indices:
+        candidates = self._candidates(np.arange(self.settings.devices), self.state["last_loss"])
+        choice = self.parts.scheduler.choose(candidates, self.context("aggregation.scheduler"))
+        return checked_choice(choice, self.settings.devices, "The scheduler's `choose`")
+
+    def choose_senders(self, reports: dict[int, DeviceReport]) -> Schedule:
+        """Among the devices that have trained and sent these `reports`."""
+        scheduler, senders = self.parts.scheduler, np.array(list(reports), np.int64)
+        if reports and scheduler.reads_norms:
+            losses, norms = np.transpose([(each.loss, each.norm) for each in reports.values()])
+            trained = self._candidates(senders, losses, norms)
+            choice = scheduler.choose_senders(trained, self.context("aggregation.scheduler"))
+            senders = checked_choice(choice, senders, "The scheduler's `choose_senders`")
+        return self.weigh(senders, np.array([reports[device].norm for device in senders.tolist()]))
+
+    def weigh(self, devices: Indices, norms: Reals | None = None) -> Schedule:
+        weights = self.weighting.before(devices) if len(devices) else np.zeros(0)
+        return Schedule(self.radio, devices, checked_weights(weights, devices), norms)
+
+    def broadcast(self) -> Arrays:
+        """What the algorithm sends beside the model."""
+        parameters, context = self.model["parameters"].copy(), self.context("local.algorithm")
+        sent = self.parts.algorithm.broadcast(parameters, context)
+        return {f"algorithm/{name}": storable(name, array) for name, array in sent.items()}
+
+    def set_up_radio(self, weights: dict[int, float]) -> Arrays:
+        """The receiver's `combiner` and a central surface's `phases`, where there are any."""
+        if not (weights and self.settings.over_the_air):
+            return {}
+        setup, noted = self.radio.beamform(weights, self.context("receiver.combiner")), Logs()
+        setup |= self.radio.set_central_surface(weights, self.state["last_steps"], setup, noted)
+        self.logs |= {name: loggable(name, values[0]) for name, values in noted.items()}
+        return setup
+
+    def plan(self, setup: Arrays) -> Arrays:
+        """Have the uplink plan for `schedule` under a `setup`. Return what senders must be told."""
+        schedule = self.schedule
+        schedule.setup = setup
+        if len(schedule.devices):
+            plan = self.parts.uplink.plan(schedule, self.context("uplink.kind"))
+            schedule.plan = {name: storable(name, array) for name, array in plan.items()}
+        return setup | {f"uplink/{name}": array for name, array in schedule.plan.items()}
+
+    def _candidates(
+        self, devices: Indices, losses: Reals, norms: Reals | None = None
+    ) -> Candidates:
+        def everyone() -> Schedule:
+            schedule = self.weigh(devices, norms)
+            context = self.rehearsal().context("receiver.combiner")
+            schedule.setup = self.radio.beamform(schedule.weight_by_device, context)
+            return schedule
+
+        wanted = max(1, round(self.settings.aggregation.participation * self.settings.devices))
+        samples, last_round = self.weighting.samples[devices], self.state["last_heard"][devices]
+        count = min(wanted, len(devices))
+        return Candidates(devices.copy(), count, samples, last_round, losses.copy(), everyone)

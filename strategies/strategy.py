@@ -1,0 +1,183 @@
+"""The Flower strategy. It decides nothing itself, but asks the server's parts in turn."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from logging import INFO
+
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord
+from flwr.common import log
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Strategy
+
+from channel.geometry import Reals
+from channel.uplinks.reception import Reception
+from experiment.messages import Run, Scores, Stage, Update, from_record, to_record
+from experiment.shard import Indices
+from experiment.storage import Arrays
+from strategies import aggregation
+from strategies.dispatch import Dispatch
+from strategies.metrics import Metrics, device_metrics, plain_numbers
+from strategies.replies import check_norms, check_scores, check_update
+from strategies.roster import Roster
+from strategies.schedulers import checked_choice
+from strategies.scores import merge_scores
+from strategies.server_round import ServerParts, ServerRound
+from strategies.weights import make_weighting
+
+
+class WirelessStrategy(Strategy):
+    """Runs the scheduler, weighting, uplink, algorithm and server optimizer that settings choose.
+
+    `arrays` hold the shared part as the flat vectors `parameters`, `statistics` and `counters`. A
+    subclass may override `choose_devices`, `weigh` or `combine`.
+    """
+
+    def __init__(self, run: Run, roster: Roster) -> None:
+        self.run, self.settings, self.roster = run, run.settings, roster
+        devices = self.settings.devices
+        self.weighting = make_weighting(self.settings, roster.samples)
+        self.state: Arrays = {
+            "last_heard": np.zeros(devices, np.int64),
+            "heard_before": np.zeros(devices, np.int64),
+            "last_steps": np.zeros(devices, np.int64),
+            "last_loss": np.full(devices, np.nan),
+            **self.weighting.state,
+        }
+        """All that outlasts a round, for checkpoints. To restore it, update it in place."""
+        self.weighting.state = self.state
+        self.faults: dict[int, str] = {}
+        """By partition: what went wrong in the last exchange."""
+        self._dispatch = Dispatch(run, roster, self.state)
+        self._model: Arrays = {"parameters": np.zeros(1)}
+        self._now = self._begin(0, ServerParts(self.settings))
+        self._final_weights: Reals | None = None
+
+    @property
+    def exchanges(self) -> int:
+        """In a round of training: two if a part needs the updates' norms before anyone sends."""
+        return self._now.parts.exchanges
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> list[Message]:
+        self._model = from_record(arrays)
+        now = self._now = self._begin(server_round, self._now.parts)
+        choice = self.choose_devices(server_round)
+        now.chosen = checked_choice(choice, self.settings.devices, "`choose_devices`")
+        now.schedule, sent = now.weigh(now.chosen), self._model | now.broadcast()
+        if self.exchanges == 1:
+            return self._instruct("whole", now.chosen, sent | self._plan())
+        if now.parts.uplink.dynamic_steps:  # devices pace themselves by a plan in which all send
+            self._now = now.rehearsal()
+            self._now.schedule = now.schedule
+            sent |= self._plan()
+            self._now = now
+        return self._instruct("train", now.chosen, sent)
+
+    def configure_send(self, server_round: int, replies: Iterable[Message]) -> list[Message]:
+        """The second of two `exchanges`: given the norms, tell devices whether and how to send."""
+        first = self._dispatch.collect(replies, Update, check_norms)
+        self._dispatch.carry_over(first)
+        reports = Reception(server_round, first.sound, {}).trained
+        self._now.schedule = self._now.choose_senders(reports)
+        buffers = {kind: self._model[kind] for kind in ("statistics", "counters")}
+        return self._instruct("send", np.array(list(reports), np.int64), buffers | self._plan())
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        """Return the next model and the round's metrics; or neither, if it missed its quorum."""
+        now, model, self._final_weights = self._now, self._model, None
+        check = partial(check_update, self.settings, now.parts.uplink, model, now.schedule)
+        result = self._dispatch.collect(replies, Update, check)
+        self.faults = result.faults
+        if result.answered_share < self.settings.faults.quorum:
+            return None, None
+        heard = Reception(server_round, result.sound, now.schedule.weight_by_device)
+        metrics = {"chosen": len(now.chosen), "heard": len(heard.devices)} | device_metrics(heard)
+        if heard.share and self.settings.federated:
+            if self.settings.separate_updates:
+                audible = now.parts.uplink.audible(heard.separate_updates(), heard, now.schedule)
+                heard = aggregation.reweighed(now, heard, self.weigh(heard, audible))
+            payload, of_uplink = self.combine(heard)
+            model = aggregation.next_model(now, heard, payload)
+            metrics["orthogonal_channel_uses"] = len(heard.devices) * now.schedule.entries
+            metrics |= of_uplink
+        if heard.trained and self.settings.federated:
+            metrics.setdefault("side_link_scalars", self.side_link_scalars(heard))
+        aggregation.remember_reports(self.state, heard)
+        return to_record(model), MetricRecord(plain_numbers(now.logs | metrics))
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> list[Message]:
+        if not self.evaluates(server_round):
+            return []
+        self._model, everyone = from_record(arrays), np.arange(self.settings.devices)
+        return self._dispatch.instruct(
+            MessageType.EVALUATE, server_round, everyone, self._model, {}
+        )
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        if not self.evaluates(server_round):
+            return None
+        check = partial(check_scores, self.settings, self._model)
+        result = self._dispatch.collect(replies, Scores, check)
+        self.faults = result.faults
+        if result.answered_share < self.settings.faults.quorum:
+            return None
+        scores = merge_scores(result.sound, self.roster.samples)
+        scores["untrained_devices"] = int((self.state["last_heard"] == 0).sum())
+        return scores
+
+    def summary(self) -> None:
+        log(INFO, "\t└──> %s", self.settings.aggregation)
+
+    def evaluates(self, server_round: int) -> bool:
+        return (
+            server_round % self.settings.evaluate.every == 0 or server_round == self.settings.rounds
+        )
+
+    def choose_devices(self, server_round: int) -> Indices:
+        """The ids of the devices that train, rising. An override may return any collection."""
+        now = self._now
+        return (now if server_round == now.round else replace(now, round=server_round)).choose()
+
+    def broadcast_extras(
+        self, server_round: int, model: Arrays, weights: dict[int, float]
+    ) -> Arrays:
+        """Arrays to send beside the model: the receiver's `combiner` and a surface's `phases`."""
+        return self._now.set_up_radio(weights)
+
+    def weigh(self, heard: Reception, updates: Reals) -> Reals:
+        """α in the light of the round's reports. An update's length stands for its gradient's."""
+        if self._final_weights is None:  # a rule with state must move once a round
+            norms = np.sqrt(np.square(updates, dtype=np.float64).sum(axis=1))
+            self._final_weights = self.weighting.after(heard.devices, heard.column("loss"), norms)
+        return self._final_weights
+
+    def combine(self, heard: Reception) -> tuple[Reals, Metrics]:
+        """Return the decoded mean of the devices' payloads, and what to log of how it came."""
+        return aggregation.decode(self._now, heard)
+
+    def side_link_scalars(self, heard: Reception) -> int:
+        """Numbers that the learning rule gets over error-free links. Logs are not counted."""
+        return aggregation.side_link_scalars(self._now, heard)
+
+    def _begin(self, round_: int, parts: ServerParts) -> ServerRound:
+        return ServerRound(self.settings, parts, self.weighting, self.state, round_, self._model)
+
+    def _plan(self) -> Arrays:
+        now, weights = self._now, self._now.schedule.weight_by_device
+        return now.plan(self.broadcast_extras(now.round, self._model, weights) if weights else {})
+
+    def _instruct(self, stage: Stage, devices: Indices, arrays: Arrays) -> list[Message]:
+        round_, schedule = self._now.round, self._now.schedule
+        weights, entries = schedule.weight_by_device, schedule.entries
+        return self._dispatch.instruct(
+            MessageType.TRAIN, round_, devices, arrays, weights, entries, stage
+        )
