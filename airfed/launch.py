@@ -19,9 +19,9 @@ from experiment.combinations import check_parts
 from experiment.config import (
     LAUNCH_DEFAULTS,
     make_settings,
+    overlay,
     parse_assignments,
     plain_values,
-    read_toml,
 )
 from experiment.errors import SettingsError
 from experiment.extensions import EXTENSIBLE, data_functions, locate, references, reload_extensions
@@ -30,6 +30,7 @@ from experiment.layout import RunLayout
 from experiment.notation import is_reference
 from experiment.progress import describe_scores
 from experiment.settings import Settings
+from experiment.settings_files import read_layers
 from experiment.storage import read_json, user_path
 from server_app.run_folder import check_folder
 
@@ -40,7 +41,12 @@ def load_settings(source: Path, changes: Mapping[str, Any], deployed: bool = Fal
 
 def load_values(source: Path, changes: Mapping[str, Any], deployed: bool = False) -> dict[str, Any]:
     """Lay `changes` over a settings file. Paths become absolute, to hold in any process."""
-    values = read_toml(source) | plain_values(changes)
+    return overlay(
+        _located(each, deployed) for each in (*read_layers(source), plain_values(changes))
+    )
+
+
+def _located(values: dict[str, Any], deployed: bool) -> dict[str, Any]:
     if misplaced := [key for key in LAUNCH_DEFAULTS if key in values]:
         raise SettingsError(f"{misplaced[0]} is for plain `flwr run`. Here, pass --{misplaced[0]}.")
     for key, text in values.items():

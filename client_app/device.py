@@ -38,6 +38,10 @@ class TensorState(MutableMapping[str, Any]):
         self._arrays[name] = value
         self._tensors.pop(name, None)
 
+    def setdefault(self, name: str, default: Any = None) -> Tensor:
+        self._arrays.setdefault(name, default)
+        return self[name]
+
     def __delitem__(self, name: str) -> None:
         del self._arrays[name]
         self._tensors.pop(name, None)

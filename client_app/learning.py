@@ -65,8 +65,9 @@ class Learning:
 def train_devices(devices: list[Device], dynamic_steps: bool = False) -> list[Contribution]:
     """Do a round's work, and advance each device's `memory`."""
     trainer = devices[0].trainer
-    if not all(declares(part, "static") for part in (trainer.replica.model, trainer.extra_loss)):
-        # It may have dropout, and trains in cohorts of one.
+    drawing = trainer.task, trainer.replica.model, trainer.extra_loss
+    if not all(declares(part, "static") for part in drawing):
+        # It may have dropout or augmentation, and trains in cohorts of one.
         seeds = stream(trainer.settings.seed, "model", devices[0].round, devices[0].id)
         torch.manual_seed(int(seeds.integers(2**63)))
     federated = trainer.personalization.federated
@@ -91,6 +92,8 @@ def _payload(device: Device, dynamic_steps: bool) -> Reals:
         )
     if dynamic_steps and "update" in vectors:
         vectors["update"] = vectors["update"] / max(1, device.steps_taken)
+    if len(vectors) == 1:
+        return next(iter(vectors.values())).astype(np.float64, copy=False)
     return np.concatenate([vectors[name] for name in lengths], dtype=np.float64)
 
 
@@ -107,10 +110,10 @@ def _keep_local_model(device: Device) -> Arrays:
 
 def _contribution(device: Device, payload: Reals, trained: Arrays) -> Contribution:
     device.state.flush()
-    weights = (payload, trained["parameters"], device.memory["personal"].get("parameters", 0))
+    weights = (payload, device.memory["personal"].get("parameters", 0))
     if not all(np.isfinite(vector).all() for vector in weights):
         raise DivergedError(f"device {device.id} has weights that are not finite")
-    if not np.isfinite(trained["statistics"]).all():
+    if (np.isfinite(device.shared["statistics"]) & ~np.isfinite(trained["statistics"])).any():
         raise DivergedError(f"device {device.id} has buffers that are not finite")
     report = DeviceReport(
         loss=fmean(device.losses or device.own_losses or [0]),

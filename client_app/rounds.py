@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -12,6 +13,7 @@ from channel.uplinks import Uplink
 from client_app.state import DeviceState, StateHistory
 from client_app.transmitting import Contribution as Contribution
 from client_app.transmitting import Transmission
+from experiment.context import PartState, RoundContext, finite_number
 from experiment.messages import Instruction, Update
 from experiment.reports import DeviceReport
 from experiment.streams import stream
@@ -58,7 +60,11 @@ class TrainingRound:
         paced = self.uplink.dynamic_steps
         air = Transmission(self.instruction, self.uplink, present) if paced else None
         for device, state, contribution in self._trained(present, air):
-            norm = math.sqrt(np.square(contribution.payload).sum())
+            own = PartState(deepcopy(state["uplink"]))
+            context = RoundContext(
+                "uplink.kind", self.instruction.run.settings.seed, round_, device, own
+            )
+            norm = finite_number("norm", self.uplink.norm(contribution.payload.copy(), context))
             reports[device] = contribution.report.model_copy(update={"norm": norm})
             state["held"] = {
                 **vars(contribution),

@@ -69,8 +69,9 @@ class Transmission:
         uplink, sender, report = self.uplink, self._sender(device), contribution.report
         seed, round_ = self.instruction.run.settings.seed, self.instruction.round
         context = RoundContext("uplink.kind", seed, round_, device, PartState(state["uplink"]))
-        payload = contribution.payload
-        signal = uplink.encode(payload if uplink.lossless else payload.copy(), sender, context)
+        # Taken first, since `encode` may change the payload in place.
+        intended = None if uplink.lossless else self._term(contribution.payload, sender.weight)
+        signal = uplink.encode(contribution.payload, sender, context)
         if not isinstance(signal, Signal):
             raise SettingsError("uplink.kind: `encode` must return an airfed.api.Signal.")
         channels, row = self._channels, self._rows[device]
@@ -78,12 +79,11 @@ class Transmission:
             signal, complex(channels.truths[row]) if channels else 1, context
         )
         if arrived is not None:
-            self._add(
-                "signal", self._checked(arrived), None if uplink.superposes else sender.weight
-            )
-            self._add("statistics", contribution.statistics, sender.weight)
-            if not uplink.lossless:
-                self._add("intended", payload, sender.weight)
+            weight = None if uplink.superposes else sender.weight
+            self._add("signal", self._term(self._checked(arrived), weight))
+            self._add("statistics", self._term(contribution.statistics, sender.weight))
+            if intended is not None:
+                self._add("intended", intended)
             self._counters = np.maximum(self._counters, contribution.counters)
         noted = {name: values[row] for name, values in channels.logs.items()} if channels else {}
         additions = {
@@ -116,13 +116,17 @@ class Transmission:
         weight = self.instruction.weights[device]
         return Sender(device, weight, self._radio.budget, self._plan, estimate)
 
-    def _add(self, name: str, vector: Reals, weight: float | None) -> None:
+    def _term(self, vector: Reals, weight: float | None) -> Reals:
+        """A device's row, or its term of the sum."""
         if self._separate:
-            self._stacks[name].append(vector.astype(np.float32))
+            return vector.astype(np.float32)
+        return vector if weight is None else np.multiply(weight, vector, dtype=np.float64)
+
+    def _add(self, name: str, term: Reals) -> None:
+        if self._separate:
+            self._stacks[name].append(term)
         else:
-            self._sums[name] += (
-                vector if weight is None else weight * vector.astype(float, copy=False)
-            )
+            self._sums[name] += term
 
     def _checked(self, arrived: Reals) -> Reals:
         vector, shape = np.asarray(arrived), self._sums["signal"].shape

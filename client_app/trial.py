@@ -48,18 +48,23 @@ def _try_training(trainer: Trainer, data: NodeData, inputs: Inputs, own: dict[st
     batches = random_batches(trainer, shard, device, stream(settings.seed, "trial"))
     with blaming_any(own, f"in training, on a batch of {settings.local.batch_size}"):
         fixed = deepcopy(_fixed_entries(replica))
-        for _ in range(2):  # the second pass meets whatever the first has left behind
-            batch, compared = next(batches), None
+        batch, start, unsaved = next(batches), replica.read("whole"), []
+        for _ in range(2):  # alike, but that the second meets whatever the first has left behind
+            replica.write("whole", start)
+            torch.manual_seed(0)
+            compared = None
             if trainer.extra_loss.needs_references:
                 with torch.no_grad(), trainer.hardware.autocast():
                     compared = trainer.task.features(replica.model.eval(), batch)
             trainer.differentiate(batch, () if compared is None else (compared, compared))
-        for name, now in _fixed_entries(replica).items():
+            unsaved.append(_unsaved_buffers(replica))
+        fixed |= unsaved[0]  # which may be a cache that is filled once
+        for name, now in (_fixed_entries(replica) | unsaved[1]).items():
             if name not in fixed or not _equal(fixed[name], now):
                 raise SettingsError(
                     f"model = {settings.model!r} changes {name} as it trains, and devices could "
-                    "not keep that apart. Hold it in a buffer that is registered in __init__ and "
-                    "starts finite."
+                    "not keep that apart. Hold it in a persistent buffer that is registered in "
+                    "__init__."
                 )
     if settings.evaluate.gradient_norms:
         size = max(settings.local.batch_size, GRADIENT_BATCH)
@@ -99,6 +104,11 @@ def _fixed_entries(replica: Replica) -> dict[str, Any]:
         for name, value in replica.model.state_dict(keep_vars=True).items()
         if id(value) not in carried
     }
+
+
+def _unsaved_buffers(replica: Replica) -> dict[str, Tensor]:
+    saved = replica.model.state_dict()
+    return {n: b.detach().clone() for n, b in replica.model.named_buffers() if n not in saved}
 
 
 def _equal(before: Any, now: Any) -> bool:

@@ -82,10 +82,10 @@ def _aggregation(settings: Settings) -> Iterator[str]:
             "all devices' losses, but superposition fixes the weights at the transmitters. "
             "Use uplink.kind = 'ideal' or uplink.power-control = 'truncated'."
         )
-    if settings.superposed and settings.aggregation.separate_updates:
+    if settings.superposed and settings.separate_updates and not settings.weighed_afterwards:
         yield (
-            "aggregation.separate-updates cannot be had over the air, where only the updates' sum "
-            "arrives. Use uplink.kind = 'ideal'."
+            "Neither aggregation.separate-updates nor an uplink's `separate` can be had over the "
+            "air, where only the updates' sum arrives. Use uplink.kind = 'ideal'."
         )
     chosen = round(settings.aggregation.participation * settings.devices)
     if settings.separate_updates and chosen > MAX_SEPARATE_UPDATES:

@@ -3,6 +3,7 @@
 import difflib
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,12 @@ from pydantic import ValidationError
 
 from experiment.combinations import check_parts
 from experiment.errors import SettingsError
-from experiment.extensions import data_functions, references
+from experiment.extensions import data_functions, references, reload_extensions
 from experiment.held import hold
+from experiment.notation import is_reference
 from experiment.options import PREFIX
 from experiment.options import Value as Value
+from experiment.parts import declared_options
 from experiment.registry import DATA_KEYS, KINDS
 from experiment.settings import Settings
 from experiment.settings_files import EXTENDS, spell_options
@@ -76,6 +79,25 @@ def plain_value(key: str, value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return hold(value) if callable(value) and key in (*KINDS, *DATA_KEYS) else value
+
+
+def overlay(layers: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """Lay each over those before. A user's part that is replaced takes its options with it."""
+    values: dict[str, Any] = {}
+    inherited: set[str] = set()
+    for layer in layers:
+        replaced = [str(values[k]) for k in (*KINDS, *DATA_KEYS) if k in values.keys() & layer]
+        if any(map(is_reference, replaced)):
+            inherited |= {key for key in values if key.startswith(PREFIX)}
+        inherited -= layer.keys()
+        values |= layer
+    if inherited:
+        with suppress(SettingsError):  # it will be raised again when the parts are checked
+            settings = parse_settings(values)
+            reload_extensions(settings)
+            inherited -= {PREFIX + option.name for _, option in declared_options(settings)}
+            return {key: value for key, value in values.items() if key not in inherited}
+    return values
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Value]:

@@ -35,6 +35,12 @@ class PartState(MutableMapping[str, Any]):
             raise SettingsError(f"A part's state is kept by name, and {name!r} is not text.")
         self._arrays[self._prefix + name] = storable(name, value).copy()
 
+    def setdefault(self, name: str, default: Any = None) -> NDArray[Any]:
+        """The stored array rather than `default`, so that changing it in place counts."""
+        if name not in self:
+            self[name] = default
+        return self[name]
+
     def __delitem__(self, name: str) -> None:
         del self._arrays[self._prefix + name]
 

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from experiment.errors import AirfedError, SettingsError, is_out_of_memory
 from experiment.fingerprint import APP_PACKAGES
-from experiment.held import code_of, is_held
+from experiment.held import digest_of, is_held
 from experiment.notation import is_reference
 from experiment.registry import DATA_KEYS, KINDS
 from experiment.storage import user_path
@@ -82,7 +82,7 @@ def reload_extensions(settings: "Settings") -> dict[str, str]:
         with blaming(key, reference):
             module, digests[key] = _load(reference.rpartition(":")[0])
         if not getattr(module, "__file__", None):  # as in a notebook
-            digests[key] = _digest(code_of(load_extension(key, reference)))
+            digests[key] = digest_of(load_extension(key, reference))
     return digests
 
 

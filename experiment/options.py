@@ -99,7 +99,11 @@ def parameters(part: Callable[..., Any], supplied: int) -> tuple[Parameter, ...]
 @lru_cache(maxsize=256)
 def _parameters(part: Callable[..., Any], supplied: int) -> tuple[Parameter, ...]:
     try:
-        declared = inspect.signature(part).parameters.values()
+        declared = list(inspect.signature(part, follow_wrapped=False).parameters.values())
+        if hasattr(part, "__wrapped__") and any(p.kind is p.VAR_KEYWORD for p in declared):
+            # A decorator passes options on, and may itself supply those that lack a default.
+            inner = list(inspect.signature(part).parameters.values())
+            declared = inner[:supplied] + [p for p in inner[supplied:] if p.default is not EMPTY]
     except ValueError:  # compiled functions need not have one
         return ()
     found = []

@@ -19,7 +19,7 @@ Labelled = tuple[Tensor, Tensor]
 class Classification(Task[nn.Module, Labelled]):
     """Label images, under the cross-entropy. The score is the accuracy in percent."""
 
-    cross_entropy = True
+    static = cross_entropy = True
 
     @classmethod
     def accepts(cls, model: type) -> bool:

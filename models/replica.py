@@ -96,7 +96,7 @@ class Replica:
             if now is None or now.numel() != len(view) or _kind(now) != _kind(own):
                 raise SettingsError(
                     f"The model's buffer {name} changes its size or type in `forward`, so devices "
-                    "cannot average it. Register it as it will be, or with persistent=False."
+                    "cannot average it. Register it with the size and type that it will have."
                 )
             own.data = view.view(own.shape).copy_(now.detach().view(own.shape))
             setattr(module, attribute, own)
@@ -129,13 +129,13 @@ def _tensors_of(model: nn.Module) -> dict[str, Tensor]:
 
 
 def _changing(state: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Leave out frozen parameters and masks of ±∞, which the seed fixes, and aliases."""
+    """Leave out frozen parameters, which the seed fixes, and further names of a tied one."""
     first_names = {id(tensor): name for name, tensor in reversed(state.items())}
     tensors = {
         name: tensor
         for name, tensor in state.items()
         if first_names[id(tensor)] == name
-        and (tensor.requires_grad if _kind(tensor) == "parameters" else tensor.isfinite().all())
+        and (tensor.requires_grad or _kind(tensor) != "parameters")
     }
     for name, tensor in tensors.items():
         if tensor.dtype != DTYPES[_kind(tensor)]:

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from experiment.config import DEFAULTS
+from experiment.config import DEFAULTS, overlay
 from experiment.errors import SettingsError
-from experiment.settings_files import EXTENDS, find_settings_file, read_toml, spell_options
+from experiment.settings_files import EXTENDS, find_settings_file, read_layers, spell_options
 
 
 def with_base(config: Mapping[str, Any], overridden: Collection[str]) -> dict[str, Any]:
@@ -20,4 +20,4 @@ def with_base(config: Mapping[str, Any], overridden: Collection[str]) -> dict[st
     if not isinstance(base, str):
         raise SettingsError(f"{EXTENDS} takes one preset or file, in quotes.")
     given = {k: v for k, v in values.items() if k in overridden or v != DEFAULTS.get(k)}
-    return read_toml(find_settings_file(base)) | given
+    return overlay([*read_layers(find_settings_file(base)), given])

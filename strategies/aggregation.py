@@ -16,13 +16,11 @@ from strategies.weights import checked_weights
 def reweighed(now: ServerRound, received: Reception, weights: Reals) -> Reception:
     """With the `weights` that were settled, for those who were heard, after their reports came."""
     final, others = checked_weights(weights, received.devices), received.weights
+    share = received.share
     if now.settings.weighed_afterwards:  # what was sent out never counted
-        others = dict.fromkeys(others, 0.0)
-    else:
-        final = final * received.share
-    return replace(
-        received, weights=others | dict(zip(received.reports, final.tolist(), strict=True))
-    )
+        others, share = dict.fromkeys(others, 0.0), 1.0
+    settled = dict(zip(received.reports, (final * share).tolist(), strict=True))
+    return replace(received, weights=others | settled, settled_share=share)
 
 
 def decode(now: ServerRound, received: Reception) -> tuple[Reals, Metrics]:
@@ -49,13 +47,17 @@ def next_model(now: ServerRound, received: Reception, payload: Reals) -> Arrays:
     update = _checked(update, "algorithm's", len(parameters))
     step = parts.optimizer.step(update, parameters.copy(), now.context("aggregation.optimizer"))
     step = _checked(step, "server optimizer's", len(parameters))
-    with np.errstate(over="ignore"):
-        model = {
+    before = now.model["statistics"]
+    with np.errstate(over="ignore", invalid="ignore"):
+        statistics = (received.total("statistics") / sum(received.alphas)).astype(np.float32)
+        # An entry of ±∞, as in a mask, stays until every device has made it finite.
+        kept = ~np.isfinite(before) & ~np.isfinite(statistics)
+        model: Arrays = {
             "parameters": (parameters + step).astype(np.float32),
-            "statistics": (received.total("statistics") / received.share).astype(np.float32),
+            "statistics": np.where(kept, before, statistics),
             "counters": np.max([reply.arrays["counters"] for reply in received.updates], axis=0),
         }
-    if not all(np.isfinite(vector).all() for vector in model.values()):
+    if not (np.isfinite(model["parameters"]).all() and np.isfinite(statistics[~kept]).all()):
         raise DivergedError(f"the global model is not finite after round {received.round}")
     return model
 

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 from flwr.app import Message
+from numpy.typing import NDArray
 
 from channel.schedule import Schedule
 from channel.uplinks import Uplink
@@ -101,7 +102,7 @@ def check_update(
         "counters": model["counters"].shape,
     }
     intended = {} if uplink.lossless else {"intended": (*rows, schedule.entries)}
-    _check_arrays(update.arrays, shapes | intended)
+    _check_arrays(update.arrays, shapes | intended, unbounded=~np.isfinite(model["statistics"]))
 
 
 def check_scores(settings: Settings, model: Arrays, scores: Scores, request: Request) -> None:
@@ -120,7 +121,12 @@ def _check_devices(answered: Mapping[int, object], request: Request) -> None:
         raise ValueError(f"it speaks for device {min(strangers)}, which it was not asked about")
 
 
-def _check_arrays(arrays: Arrays, shapes: Mapping[str, tuple[int, ...]]) -> None:
+def _check_arrays(
+    arrays: Arrays,
+    shapes: Mapping[str, tuple[int, ...]],
+    unbounded: NDArray[np.bool_] | bool = False,
+) -> None:
+    """Statistics may stay `unbounded` where the model has ±∞, as in an attention mask."""
     if arrays.keys() != shapes.keys():
         raise ValueError(f"it has arrays {sorted(arrays)}, not {sorted(shapes)}")
     for name, array in arrays.items():
@@ -128,5 +134,5 @@ def _check_arrays(arrays: Arrays, shapes: Mapping[str, tuple[int, ...]]) -> None
             raise ValueError(f"{name} has shape {array.shape}, not {shapes[name]}")
         if array.dtype.kind != ("i" if name == "counters" else "f"):
             raise ValueError(f"{name} has type {array.dtype}")
-        if not np.isfinite(array).all():
+        if not (np.isfinite(array) | (unbounded if name == "statistics" else False)).all():
             raise ValueError(f"{name} is not finite")

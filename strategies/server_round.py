@@ -15,7 +15,7 @@ from channel.schedule import Schedule
 from channel.uplinks import Uplink, make_uplink
 from channel.uplinks.reception import Reception
 from experiment.context import PartState, RoundContext, loggable
-from experiment.parts import build
+from experiment.parts import build, declares
 from experiment.reports import DeviceReport
 from experiment.settings import Settings
 from experiment.shard import Indices
@@ -71,8 +71,8 @@ class ServerRound:
 
     def context(self, part: str) -> RoundContext:
         if part not in self._contexts:
-            # Released checkpoints hold the server optimizer's state without a prefix.
-            state = PartState(self.state, "" if part == "aggregation.optimizer" else f"{part}/")
+            bare = part == "aggregation.optimizer" and declares(self.parts.optimizer, "unprefixed")
+            state = PartState(self.state, "" if bare else f"{part}/")
             seed = self.settings.seed
             self._contexts[part] = RoundContext(part, seed, self.round, None, state, self.logs)
         return self._contexts[part]

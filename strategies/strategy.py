@@ -43,6 +43,7 @@ class WirelessStrategy(Strategy):
             "heard_before": np.zeros(devices, np.int64),
             "last_steps": np.zeros(devices, np.int64),
             "last_loss": np.full(devices, np.nan),
+            "velocity": np.zeros(0),
             **self.weighting.state,
         }
         """All that outlasts a round, for checkpoints. To restore it, update it in place."""

@@ -7,6 +7,7 @@ from jupyter_client import KernelManager
 
 from airfed import api
 from airfed.sweep import plan_sweep, run_sweep
+from experiment.held import hold
 
 NET = """
 class Net(nn.Module):
@@ -76,3 +77,22 @@ def test_a_sweep_takes_functions_themselves_but_not_to_other_processes(tiny, tmp
         run_sweep(sweep)
     run_sweep(sweep, engine="local", compare=False)
     assert len({(p.job.out / "model.safetensors").read_bytes() for p in sweep.points}) == 2
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "part = (lambda hidden: lambda shape, classes: hidden)(VALUE)",
+        "from functools import partial\npart = partial(lambda shape, classes, h: h, h=VALUE)",
+        "class part:\n    rates = [VALUE]",
+        "class part:\n    @staticmethod\n    def rate(): return VALUE",
+        "class Base:\n    def rate(self): return VALUE\nclass part(Base): pass",
+        "import numpy\nclass part:\n    table = numpy.eye(99) * VALUE",
+    ],
+)
+def test_code_without_a_file_keeps_its_name_when_rerun_and_not_when_edited(source):
+    def name(value):
+        exec(source.replace("VALUE", str(value)), cell := {"__name__": "__main__"})
+        return hold(cell["part"])
+
+    assert name(1) == name(1) != name(2)

@@ -4,6 +4,7 @@ import ast
 import json
 import re
 from dataclasses import dataclass
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -14,6 +15,7 @@ from typer.testing import CliRunner
 
 from airfed import PACKAGES, ROOT, api
 from airfed.cli import app
+from airfed.launch import load_settings
 from airfed.sweep import plan_sweep, run_sweep
 from experiment.combinations import check_parts
 from experiment.config import DEFAULTS, make_settings, parse_assignments, read_toml
@@ -154,6 +156,35 @@ def test_the_released_kinds_take_options_which_are_recorded(write):
     assert api.run("changed/config.toml", "again")["model_sha256"] == changed["model_sha256"]
     with pytest.raises(SettingsError, match=r"options\.turn was 3\.0 and is now 0\.0"):
         api.run("quickstart", "turned", OWN, resume=True)
+
+
+def test_a_replaced_part_takes_its_inherited_options_with_it(write):
+    write("own.py", RELEASED_KINDS)
+    write(
+        "a.toml",
+        "model = 'own.py:Net'\nsurface.solver = 'own.py:solve'\noptions = {hidden=3, turn=1}",
+    )
+    write("b.toml", "extends = 'a.toml'\nmodel = 'linear'")
+    assert check_parts(load_settings(Path("b.toml"), {})).options == {"turn": 1}
+    assert load_settings(Path("b.toml"), {"surface.solver": "sca"}).options == {}
+    with pytest.raises(SettingsError, match=r"declares options\.hidden"):
+        check_parts(load_settings(Path("b.toml"), {"options.hidden": 4}))
+
+
+def test_a_decorator_may_supply_arguments_and_pass_options_on():
+    def solve(direct, cascade, rng, table, sweeps=3):
+        pass
+
+    @wraps(solve)
+    def closed(direct, cascade, rng):
+        return solve(direct, cascade, rng, None)
+
+    @wraps(solve)
+    def passing(*arguments, **options):
+        return solve(*arguments, None, **options)
+
+    options = [check_parts(make_settings({"surface.solver": f})).options for f in (closed, passing)]
+    assert options == [{}, {"sweeps": 3}]
 
 
 def test_a_sweep_from_before_options_goes_on_as_one_method(write, compare):

@@ -102,6 +102,18 @@ class Observing(Plain):
         return super().forward(images)
 
 
+class Unsaved(Rebinding):
+    def __init__(self, shape, classes):
+        super().__init__(shape, classes)
+        self.register_buffer("mean", torch.zeros(3), persistent=False)
+
+
+class Caching(Plain):
+    def forward(self, images):
+        self.register_buffer("last", images.mean(), persistent=False)
+        return super().forward(images)
+
+
 class Squeezing(Plain):
     def forward(self, images):
         return super().forward(images).squeeze()
@@ -132,11 +144,27 @@ def test_lazy_layers_get_their_shapes_and_weights_from_the_seed(tiny, tmp_path):
     assert first.shared["1.num_batches_tracked"] == first.lines[0]["most_local_steps"]
 
 
-@pytest.mark.parametrize("model", [Masked, Versioned])
+@pytest.mark.parametrize("model", [Masked, Versioned, Caching])
 def test_a_constant_mask_or_extra_state_changes_nothing(model, tiny, tmp_path):
     plain, other = (run(tmp_path / net.__name__, tiny | {"model": net}) for net in (Plain, model))
     np.testing.assert_allclose(other.shared["out.weight"], plain.shared["out.weight"], atol=1e-5)
     assert other.shared.get("mask", [0, 0, -np.inf])[2] == -np.inf
+
+
+def test_a_buffer_that_starts_infinite_is_kept_once_it_is_not(tiny, tmp_path):
+    least = run(tmp_path, tiny | {"model": Observing}).shared["least"]
+    assert -0.3 / 0.35 - 1e-6 <= least < 0
+
+
+def test_a_tasks_own_draws_follow_the_seed(tiny, tmp_path):
+    class Augmented(api.Classification):
+        def batch(self, *arguments):
+            images, labels = super().batch(*arguments)
+            return images + torch.randn_like(images), labels
+
+    values = tiny | {"task": Augmented, "model": "linear"}
+    first, again = (run(tmp_path / str(n), values, LocalGrid(n)) for n in (1, 3))
+    np.testing.assert_allclose(first.all_weights(), again.all_weights(), atol=1e-6)
 
 
 def test_a_codec_with_a_lazy_layer_and_extra_state_transmits(tiny, tmp_path):
@@ -159,7 +187,7 @@ def test_a_codec_with_a_lazy_layer_and_extra_state_transmits(tiny, tmp_path):
     [
         (Growing, {}, "buffer seen changes its size"),
         (Counting, {}, "changes _extra_state as it trains"),
-        (Observing, {}, "changes least as it trains"),
+        (Unsaved, {}, "changes mean as it trains"),
         (TrainingOnly, {}, "in eval mode.*must return logits"),
         (TrainingOnly, {"loss.extra": "moon"}, "in training"),
         (Squeezing, {"devices": 15}, "test batch of 1 .*must return logits"),

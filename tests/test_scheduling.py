@@ -52,7 +52,9 @@ def test_devices_may_be_chosen_in_any_container(choice):
     assert api.StrategyBench(choosing(choice), UPDATES, IDEAL).step().tolist() == [0, 2, 0, 1.5]
 
 
-@pytest.mark.parametrize("choice", [None, 2, [4], [-1], [0.5], [[0, 1]], "01", [True]])
+@pytest.mark.parametrize(
+    "choice", [None, 2, [4], [-1], [0.5], [[0, 1]], "01", [True], [0, 0, 1, 1]]
+)
 def test_a_choice_that_names_no_devices_is_refused(choice):
     with pytest.raises(api.SettingsError, match="choose_devices` must return a list"):
         api.StrategyBench(choosing(choice), UPDATES, IDEAL).step()
@@ -242,9 +244,54 @@ def test_a_server_may_plan_each_devices_gain():
 def test_a_server_optimizer_keeps_its_state():
     class Adagrad(api.ServerOptimizer):
         def step(self, update, parameters, context):
-            context.state["squares"] = context.state.get("squares", 0) + update**2
-            return update / np.sqrt(context.state["squares"])
+            assert list(context.state) == ["squares"][: context.round - 1]
+            squares = context.state.setdefault("squares", np.zeros(len(update)))
+            squares += update**2
+            return update / np.sqrt(squares)
 
     bench = api.StrategyBench(None, [[3.0]], IDEAL | {"aggregation.optimizer": Adagrad})
     assert [bench.step()[0] for _ in range(3)] == pytest.approx([1, 2**-0.5, 3**-0.5])
     bench.check_resume()
+
+
+@pytest.mark.parametrize("superposed", [False, True])
+def test_what_arrives_by_default_is_the_vector_times_its_gain(superposed):
+    class Scaled(api.Uplink):
+        uses_channel = superposes = average_budget = superposed
+
+        def encode(self, payload, sender, context):
+            gain = sender.weight / sender.estimate if superposed else 1
+            return api.Signal(payload / 4, gain=4 * gain)
+
+    values = {"channel.model": fixed_channel([2j, -1]), "surface.kind": "none"}
+    assert api.UplinkBench(Scaled, [[1, 2], [3, 4]], values).step() == pytest.approx([2, 3])
+
+
+def test_a_power_rule_plans_for_the_norm_of_what_the_uplink_will_send():
+    class Signs(api.AnalogUplink):
+        def norm(self, payload, context):
+            return np.sqrt(len(payload))
+
+        def encode(self, payload, sender, context):
+            return super().encode(np.sign(payload), sender, context)
+
+    class Forcing(api.PowerControl):
+        reads_norms = True
+
+        def plan(self, schedule, context):
+            return api.PowerPlan(min(abs(schedule.estimates) / (schedule.weights * schedule.norms)))
+
+    values = {"uplink.power-control": Forcing, "channel.estimation-error": 0, "uplink.snr-db": 200}
+    assert api.UplinkBench(Signs, np.full((3, 2), 1e-3), values).step() == pytest.approx([1, 1])
+
+
+@pytest.mark.parametrize(
+    ("members", "values", "message"),
+    [
+        ({"separate": True}, {}, "only the updates' sum"),
+        ({}, {"uplink.power-control": "truncated"}, "only the clustered uplink"),
+    ],
+)
+def test_an_analog_uplink_refuses_what_it_cannot_do(members, values, message):
+    with pytest.raises(api.SettingsError, match=message):
+        api.UplinkBench(type("Own", (api.AnalogUplink,), members), UPDATES, values)

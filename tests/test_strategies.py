@@ -246,6 +246,17 @@ def test_the_bench_sends_the_types_that_nodes_send(values, tiny, tmp_path):
     assert types(grid.traffic[1][1])["signal"] == ("float32" if separate else "float64")
 
 
+def test_weights_that_clip_an_update_are_not_renormalised():
+    class Clipping(WirelessStrategy):
+        def weigh(self, heard, updates):
+            return super().weigh(heard, updates) / np.linalg.norm(updates, axis=1)
+
+    bench = StrategyBench(
+        Clipping, [[4, 0], [0, 2]], IDEAL | {"aggregation.separate-updates": True}
+    )
+    assert bench.step().tolist() == [0.5, 0.5]
+
+
 def test_a_strategy_that_asks_for_the_weights_again_does_not_move_them_again():
     class Asking(WirelessStrategy):
         def combine(self, heard):

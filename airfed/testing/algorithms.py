@@ -51,6 +51,8 @@ class Quadratic:
 
 
 class Quadratics(Task[Vector, Quadratic]):
+    static = True
+
     def model_arguments(self) -> tuple[int, None]:
         assert self.setup.inputs.image_shape
         return self.setup.inputs.image_shape[0], None

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from airfed.testing.bench import Bench
 from channel.geometry import Reals
 from client_app.rounds import Assignment, Contribution, Learner
+from experiment.errors import SettingsError
 from experiment.messages import Instruction
 from experiment.reports import DeviceReport
 from experiment.settings import Settings
@@ -28,6 +29,10 @@ class FixedUpdates:
 
     def train(self, instruction: Instruction, cohort: list[Assignment]) -> list[Contribution]:
         buffers = instruction.arrays["statistics"], instruction.arrays["counters"]
+        if instruction.entries > self.bench.updates.shape[1]:
+            raise SettingsError(
+                "This local.algorithm sends more than an update. Use AlgorithmBench."
+            )
         return [
             Contribution(
                 self.size * self.bench.updates[device, : instruction.entries],

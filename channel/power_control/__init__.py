@@ -31,6 +31,8 @@ class PowerControl(Protocol):
     """Whether a device stops at the first τ at which Δ/τ needs no back-off, and sends that."""
     average_budget: ClassVar[bool] = False
     """Whether the budget holds only on average. Otherwise, exceeding it stops the run."""
+    by_entry: ClassVar[bool] = False
+    """Whether it is for a channel that fades entry by entry, as between clusters."""
     reported_scalars: ClassVar[int] = 0
     """What each sender must tell the server for `rescale`, to be charged to the side link."""
 

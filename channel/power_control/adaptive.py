@@ -16,3 +16,5 @@ class AdaptiveScale(PowerControl):
 
 class TruncatedInversion(AdaptiveScale):
     """The same for clusters that invert entry by entry. It turns `air` into `clustered`."""
+
+    by_entry = True

@@ -1,5 +1,6 @@
 """Uplinks: how devices' payloads reach the server. Each has both of its ends in one file."""
 
+import math
 from dataclasses import dataclass, field
 from typing import ClassVar, Protocol
 
@@ -8,6 +9,7 @@ import numpy as np
 from channel.geometry import Reals
 from channel.power import LinkBudget
 from channel.schedule import Schedule
+from channel.superposition import propagate
 from channel.uplinks.reception import Reception
 from experiment.context import RoundContext
 from experiment.errors import SettingsError
@@ -54,7 +56,7 @@ class Signal:
     @property
     def power(self) -> float:
         """‖x‖²."""
-        return float(np.square(abs(self.gain) * np.sqrt(np.square(self.vector).sum())))
+        return float(np.square(abs(self.gain) * math.sqrt(np.square(self.vector).sum())))
 
 
 class Uplink(Protocol):
@@ -100,6 +102,13 @@ class Uplink(Protocol):
         """On a device, with `dynamic_steps`: whether this Δ/τ can be sent as it is."""
         return True
 
+    def norm(self, payload: Reals, context: RoundContext) -> float:
+        """On a device, before a second exchange: the length of what `encode` will send, without α.
+
+        What it does to `context.state` is discarded.
+        """
+        return math.sqrt(np.square(payload).sum())
+
     def encode(self, payload: Reals, sender: Sender, context: RoundContext) -> Signal:
         """On a device: its signal, from its unweighted payload Δ of shape (entries,)."""
         return Signal(payload)
@@ -107,9 +116,12 @@ class Uplink(Protocol):
     def propagate(self, signal: Signal, channel: complex, context: RoundContext) -> Reals | None:
         """The medium: what arrives of one signal, or None if it is lost.
 
-        Only this step is given the true `channel` h, which is 1 unless `uses_channel`.
+        Only this step is given the true `channel` h, which is 1 unless `uses_channel`. By default
+        Re(h·x) arrives if signals superpose, and otherwise x itself.
         """
-        return signal.vector
+        if self.superposes:
+            return propagate(signal.vector, signal, channel)
+        return signal.vector if signal.gain == 1 else signal.gain.real * signal.vector
 
     def audible(self, updates: Reals, received: Reception, schedule: Schedule) -> Reals:
         """What of each row will get through, for a weighting that heeds the channel."""

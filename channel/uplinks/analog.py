@@ -11,7 +11,7 @@ from channel.geometry import Reals
 from channel.power import Transmitter
 from channel.power_control import PowerControl
 from channel.schedule import Schedule
-from channel.superposition import propagate, receive
+from channel.superposition import receive
 from channel.uplinks import Sender, Signal, Uplink, power_metrics
 from channel.uplinks.reception import Reception
 from experiment.context import RoundContext
@@ -34,6 +34,11 @@ class AnalogUplink(Uplink):
     superposes = True
 
     def __post_init__(self) -> None:
+        if self.power_control.by_entry:
+            raise SettingsError(
+                "This uplink.power-control inverts entry by entry, which only the clustered "
+                "uplink does. With your own AnalogUplink, choose another."
+            )
         if self.reads_norms and self.dynamic_steps:
             raise SettingsError(
                 "uplink.power-control cannot both pace a device's steps by β and choose β from "
@@ -74,9 +79,6 @@ class AnalogUplink(Uplink):
         if not cmath.isfinite(gain):
             raise SettingsError(f"uplink.power-control gives device {sender.device} b = {gain}.")
         return Signal(sender.weight * payload, gain, max_scale=transmitter.max_scale)
-
-    def propagate(self, signal: Signal, channel: complex, context: RoundContext) -> Reals | None:
-        return propagate(signal.vector, signal, channel)
 
     def decode(self, received: Reception, schedule: Schedule, context: RoundContext) -> Reals:
         planned = float(schedule.plan.get("scale", schedule.budget.nominal_scale))

@@ -31,6 +31,8 @@ class Reception:
     """In partition order."""
     weights: dict[int, float]
     """α by scheduled device. Under a rule that weighs after the reports, its final weights."""
+    settled_share: float | None = None
+    """The `share` once weights are final, so that those that shrink an update are not undone."""
 
     @cached_property
     def trained(self) -> dict[int, DeviceReport]:
@@ -55,7 +57,7 @@ class Reception:
     @cached_property
     def share(self) -> float:
         """The sum of those weights. Dividing by it renormalises."""
-        return sum(self.weights[device] for device in self.reports)
+        return self.settled_share or sum(self.weights[device] for device in self.reports)
 
     def column(self, name: str) -> Reals:
         """One reported scalar for each of `devices`: a part's own, or a field of the report."""

@@ -15,6 +15,8 @@ class ServerSgd(ServerOptimizer):
 
     momentum: Annotated[float, Setting("aggregation.momentum")] = 0.0
 
+    unprefixed = True  # released checkpoints hold `velocity` among the strategy's own arrays
+
     def step(self, update: Reals, parameters: Reals, context: RoundContext) -> Reals:
         if not self.momentum:
             return update

@@ -79,6 +79,8 @@ def checked_choice(choice: Any, among: Indices | int, chooser: str) -> Indices:
         ids = np.asarray(choice if isinstance(choice, np.ndarray) else list(choice))
         if ids.dtype == bool and ids.shape == among.shape:
             return np.asarray(among[ids])
+        if ids.shape == among.shape and len(ids) > 2 and np.isin(ids, (0, 1)).all():
+            raise SettingsError(f"{chooser} must return a list of ids, or a mask of type bool.")
         if ids.ndim == 1 and (
             not ids.size or (ids.dtype.kind in "iuf" and np.isin(ids, among).all())
         ):
