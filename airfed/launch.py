@@ -15,7 +15,7 @@ from airfed.presets import DEFAULT_PRESET, find_settings_file
 from airfed.progress import follow_run
 from client_app.data.hosting import Hosting, NodeData, load_node_data
 from client_app.data.sources import locate_source
-from experiment.combinations import check_parts
+from experiment.combinations import cautions, check_parts
 from experiment.config import (
     LAUNCH_DEFAULTS,
     make_settings,
@@ -32,6 +32,7 @@ from experiment.progress import describe_scores
 from experiment.settings import Settings
 from experiment.settings_files import read_layers
 from experiment.storage import read_json, user_path
+from server_app.resuming import check_extensions_unchanged
 from server_app.run_folder import check_folder
 
 
@@ -134,9 +135,12 @@ def launch(
 def _simulate(
     job: Job, engine: str, nodes: int | None, ray_address: str | None, console: Console
 ) -> None:
-    reload_extensions(job.settings)  # a script may have changed the files since its last run
+    extensions = reload_extensions(job.settings)  # a script may have edited them since
     settings = check_parts(job.settings)
     check_folder(RunLayout(job.out), settings, job.resume)
+    check_extensions_unchanged(RunLayout(job.out), extensions)
+    for caution in cautions(settings):
+        console.print(f"Note: {caution}")
     with console.status("Reading the data"):
         data = check_inputs(settings, trains_here=not ray_address)
     console.print(f"Data: {data.introduction().data_description}")

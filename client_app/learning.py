@@ -1,6 +1,6 @@
 """A cohort's learning in one round: the algorithm's steps, then the personalization's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -83,7 +83,9 @@ def _payload(device: Device, dynamic_steps: bool) -> Reals:
     """The algorithm's vectors, end to end."""
     algorithm = device.trainer.algorithm
     lengths = algorithm.payload(device.trainer.shared_entries)
-    vectors = {name: storable(name, vector) for name, vector in algorithm.send(device).items()}
+    if not isinstance(sent := algorithm.send(device), Mapping):
+        raise SettingsError('local.algorithm: `send` returns a dict, such as {"update": …}.')
+    vectors = {name: storable(name, vector) for name, vector in sent.items()}
     shapes = {name: vector.shape for name, vector in vectors.items()}
     if shapes != {name: (length,) for name, length in lengths.items()}:
         raise SettingsError(

@@ -4,11 +4,15 @@ The rules here read what parts declare about themselves, and so hold for users' 
 refuses what concerns it alone when it is built.
 """
 
+import difflib
+import inspect
 import math
 from collections.abc import Iterator
+from typing import Protocol
 
 from experiment.errors import SettingsError
-from experiment.notation import parse_point, parse_points
+from experiment.extensions import references, value_of
+from experiment.notation import is_reference, parse_point, parse_points
 from experiment.parts import build, derives, entry, load, settle_options
 from experiment.registry import KINDS
 from experiment.settings import Settings
@@ -20,7 +24,8 @@ PERSONAL_SURFACE_HEIGHT_METRES = 2.0
 
 ALWAYS_USED = ("loss.extra", "personal.mode", "aggregation.scheduler")
 USED_IF_FEDERATED = ("local.algorithm", "uplink.kind", "aggregation.optimizer")
-USED_OVER_THE_AIR = ("channel.model", "surface.solver", "receiver.combiner")
+USED_OVER_THE_AIR = ("uplink.power-control", "channel.model", "surface.solver", "receiver.combiner")
+NEEDED_FLAGS = {"choose_senders": "reads_norms", "personal_model": "personalizes"}
 
 
 def check_parts(settings: Settings, with_data: bool = True) -> Settings:
@@ -32,10 +37,11 @@ def check_parts(settings: Settings, with_data: bool = True) -> Settings:
 
 def check_combination(settings: Settings) -> None:
     _refuse([*_learning(settings), *_aggregation(settings)])
-    used = [*ALWAYS_USED, *(USED_IF_FEDERATED if settings.federated else ())]
-    for key in (*used, *(USED_OVER_THE_AIR if settings.over_the_air else ())):
-        if derives(entry(settings, key), key):
+    for key in (*ALWAYS_USED, *USED_IF_FEDERATED, *USED_OVER_THE_AIR):
+        if derives(found := entry(settings, key), key) and not _idle_because(settings, key):
             build(settings, key)
+        if is_reference(value_of(settings, key)):
+            _refuse(list(_slips(found, key)))
     if settings.over_the_air:
         check_radio(settings)
 
@@ -43,6 +49,62 @@ def check_combination(settings: Settings) -> None:
 def check_radio(settings: Settings) -> None:
     """For whatever draws channels. Other runs never read these settings."""
     _refuse([*_paths(settings), *_positions(settings)])
+
+
+def unused_parts(settings: Settings) -> dict[str, str]:
+    """A sentence for each part of a user's that these settings never ask, by setting."""
+    return {
+        key: f"{key} = {name!r} has no effect, since {reason}."
+        for key, name in references(settings).items()
+        if (reason := _idle_because(settings, key))
+    }
+
+
+def cautions(settings: Settings) -> list[str]:
+    """What is allowed, but may not be what a user who names their own parts expects."""
+    found = list(unused_parts(settings).values())
+    own_algorithm = settings.federated and is_reference(settings.local.algorithm)
+    if own_algorithm and build(settings, "uplink.kind").dynamic_steps:
+        found.append(
+            f"uplink.power-control = {settings.uplink.power_control!r} stops devices early and "
+            "divides their updates by τ. If your algorithm counts on all its steps, choose another."
+        )
+    return found
+
+
+def _idle_because(settings: Settings, key: str) -> str:
+    if key in (*USED_IF_FEDERATED, *USED_OVER_THE_AIR) and not settings.federated:
+        return f"personal.mode = {settings.personal.mode!r} sends nothing"
+    read_by_scheduler = key != "uplink.power-control" and is_reference(
+        settings.aggregation.scheduler
+    )
+    if key in USED_OVER_THE_AIR and not (settings.over_the_air or read_by_scheduler):
+        return f"uplink.kind = {settings.uplink.kind!r} uses no channel"
+    if key == "surface.solver" and not settings.reached_elements:
+        return "there is no surface"
+    return (
+        "there is one antenna"
+        if key == "receiver.combiner" and settings.receiver.antennas == 1
+        else ""
+    )
+
+
+def _slips(part: object, key: str) -> Iterator[str]:
+    """Hooks that a user has written, and that would never be asked."""
+    protocol = load(KINDS[key].protocol)
+    # Models and strategies have long been free to name their methods as they like.
+    if not (isinstance(part, type) and derives(part, key) and Protocol in protocol.__bases__):
+        return
+    hooks = [name for name, hook in vars(protocol).items() if inspect.isfunction(hook)]
+    inherited = [name for name in hooks if getattr(part, name) is getattr(protocol, name)]
+    for name in (name for name, own in vars(part).items() if inspect.isfunction(own)):
+        if name[0] != "_" and name not in hooks:
+            for hook in difflib.get_close_matches(name, inherited, 1, cutoff=0.85):
+                yield f"{key}: is `{name}` meant to be `{hook}`? If not, call it `_{name}`."
+    for hook, flag in NEEDED_FLAGS.items():
+        stated = any(flag in vars(base) for base in part.__mro__ if base is not protocol)
+        if hook in hooks and hook not in inherited and not stated:
+            yield f"{key}: `{hook}` is asked only if the class sets {flag} = True."
 
 
 def _refuse(reasons: list[str]) -> None:

@@ -17,7 +17,7 @@ from experiment.held import hold
 from experiment.notation import is_reference
 from experiment.options import PREFIX
 from experiment.options import Value as Value
-from experiment.parts import declared_options
+from experiment.parts import declared_options, derives
 from experiment.registry import DATA_KEYS, KINDS
 from experiment.settings import Settings
 from experiment.settings_files import EXTENDS, spell_options
@@ -78,6 +78,10 @@ def plain_value(key: str, value: Any) -> Any:
         return float(str(value)) if value.dtype.kind == "f" else value.item()
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if key in KINDS and derives(type(value), key):
+        raise SettingsError(
+            f"{key} takes a class, not an instance. Give its options as options.NAME."
+        )
     return hold(value) if callable(value) and key in (*KINDS, *DATA_KEYS) else value
 
 

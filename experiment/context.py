@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from experiment.errors import SettingsError
-from experiment.reports import RESERVED_METRICS
+from experiment.reports import RADIO_METRICS, RESERVED_METRICS
 from experiment.storage import Arrays, storable
 from experiment.streams import stream
 
@@ -28,7 +28,9 @@ class PartState(MutableMapping[str, Any]):
         self._arrays, self._prefix = arrays, prefix
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        return self._arrays[self._prefix + name]
+        if (key := f"{self._prefix}{name}") not in self._arrays:
+            raise KeyError(name)
+        return self._arrays[key]
 
     def __setitem__(self, name: str, value: Any) -> None:
         if not isinstance(name, str):
@@ -64,8 +66,10 @@ class RoundContext:
     device: int | None = None
     """None at the server."""
     state: MutableMapping[str, Any] = field(default_factory=dict)
-    """Arrays that outlast the round and a resume. Each device has its own, as has the server."""
+    """Arrays that outlast the round and a resume. Each part has its own, at each end."""
     logs: dict[str, float] = field(default_factory=dict)
+    notes: dict[str, Any] = field(default_factory=dict)
+    """At the server, all parts share this for one round: a scheduler can leave its β here."""
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -82,6 +86,8 @@ class RoundContext:
 
     def log(self, name: str, value: SupportsFloat) -> None:
         """Put a number into this round's metrics. Devices' numbers are averaged."""
+        if name in RADIO_METRICS and (self.part, self.device) != ("uplink.kind", None):
+            raise SettingsError(f"Only an uplink, at the server, can log {name!r}.")
         self.logs[name] = loggable(name, value)
 
 

@@ -134,7 +134,7 @@ def refuse_undeclared(given: Iterable[str], declared: Iterable[str]) -> None:
 
 def _listed(names: list[str]) -> str:
     if not names:
-        return "They have no options; `airfed parts` lists what they read."
+        return "They have no options. A class declares them in __init__, or as a @dataclass."
     return f"They declare {', '.join(PREFIX + name for name in names)}."
 
 

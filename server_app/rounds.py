@@ -11,6 +11,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.common import log
 
 from experiment.errors import RATE_ADVICE, AirfedError, FederationError
+from experiment.extensions import references
 from experiment.messages import from_record, to_record
 from experiment.progress import describe_scores
 from experiment.storage import Arrays
@@ -40,6 +41,8 @@ class RoundLoop:
             if RATE_ADVICE in str(error):  # a node cannot know what the radio has done so far
                 lines = read_metrics(self.folder.layout)
                 advice = radio_advice(self.strategy.settings, lines, initial) or RATE_ADVICE
+                if own := references(self.strategy.settings):
+                    advice += f" Or look for the cause in your {' or '.join(own)}."
                 error.args = (str(error).replace(RATE_ADVICE, advice),)
             raise
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -67,6 +67,7 @@ class ServerRound:
         self.schedule = self.weigh(self.chosen)
         """Those that send."""
         self.logs: dict[str, float] = {}
+        self.notes: dict[str, Any] = {}
         self._contexts: dict[str, RoundContext] = {}
 
     def context(self, part: str) -> RoundContext:
@@ -74,13 +75,17 @@ class ServerRound:
             bare = part == "aggregation.optimizer" and declares(self.parts.optimizer, "unprefixed")
             state = PartState(self.state, "" if bare else f"{part}/")
             seed = self.settings.seed
-            self._contexts[part] = RoundContext(part, seed, self.round, None, state, self.logs)
+            self._contexts[part] = RoundContext(
+                part, seed, self.round, None, state, self.logs, self.notes
+            )
         return self._contexts[part]
 
     def rehearsal(self) -> "ServerRound":
         """The same round, for decisions that are provisional and must leave no trace."""
         state = {key: deepcopy(array) if "/" in key else array for key, array in self.state.items()}
-        return replace(self, state=state)
+        rehearsal = replace(self, state=state)
+        rehearsal.notes |= self.notes
+        return rehearsal
 
     def choose(self) -> Indices:
         candidates = self._candidates(np.arange(self.settings.devices), self.state["last_loss"])

@@ -108,6 +108,7 @@ class WirelessStrategy(Strategy):
             metrics |= of_uplink
         if heard.trained and self.settings.federated:
             metrics.setdefault("side_link_scalars", self.side_link_scalars(heard))
+        now.parts.scheduler.observe(heard, now.context("aggregation.scheduler"))
         aggregation.remember_reports(self.state, heard)
         return to_record(model), MetricRecord(plain_numbers(now.logs | metrics))
 

@@ -1,12 +1,17 @@
 """The ready-made checks catch the parts that they are there to catch."""
 
+import io
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
+from rich.console import Console
 
 from airfed import api
+from airfed.job import Job
+from airfed.launch import launch
 from channel.fading import draw_channels
+from experiment.config import make_settings
 
 UPDATES = np.random.default_rng(0).normal(0, 1e-3, (4, 10))
 HALF = {"aggregation.participation": 0.5}
@@ -26,6 +31,11 @@ class Greedy(api.PowerControl):
 
     def rescale(self, scale, max_scales, context):
         return max_scales.max()
+
+
+class Unused(api.Combiner):
+    def combine(self, csi, weights, context):
+        raise NotImplementedError
 
 
 class Peeking(api.AnalogUplink):
@@ -122,6 +132,17 @@ def test_a_run_stops_when_a_rule_exceeds_a_budget_that_it_has_not_waived():
     bench = api.PowerBench(UnlimitedOnAverage, 1e3 * UPDATES)
     bench.step()
     assert bench.metrics["peak_power_ratio"] > 1
+    bench.check()
+
+
+def test_a_part_that_the_settings_never_ask_is_named(tiny, tmp_path, no_report):
+    with pytest.raises(api.SettingsError, match=r"no effect, since .* uses no channel"):
+        api.PowerBench(Greedy, UPDATES, {"uplink.kind": "ideal"})
+    own = {"local.algorithm": "examples.proximal:FedProx", "receiver.combiner": Unused, "rounds": 1}
+    console = Console(file=io.StringIO(), soft_wrap=True)
+    launch(Job(make_settings(tiny | own), tmp_path), "local", None, None, console)
+    assert "no effect, since there is one antenna" in console.file.getvalue()
+    assert "stops devices early" in console.file.getvalue()
 
 
 def test_an_algorithms_own_draws_follow_the_seed():

@@ -295,3 +295,42 @@ def test_a_power_rule_plans_for_the_norm_of_what_the_uplink_will_send():
 def test_an_analog_uplink_refuses_what_it_cannot_do(members, values, message):
     with pytest.raises(api.SettingsError, match=message):
         api.UplinkBench(type("Own", (api.AnalogUplink,), members), UPDATES, values)
+
+
+def test_a_scheduler_tells_the_power_control_its_choice_and_learns_what_was_spent():
+    class Thrifty(api.Scheduler):
+        def choose(self, candidates, context):
+            context.notes["scale"] = candidates.budget.power * candidates.entries * context.round
+            return candidates.devices
+
+        def observe(self, received, context):
+            context.state["spent"] = context.state.get("spent", 0) + context.notes["powers"]
+            context.log("most_spent", context.state["spent"].max())
+
+    class Told(api.PowerControl):
+        def plan(self, schedule, context):
+            return api.PowerPlan(context.notes["scale"])
+
+    values = {
+        "uplink.power-control": Told,
+        "channel.model": fixed_channel([10]),
+        "surface.kind": "none",
+    }
+    bench = api.SchedulerBench(Thrifty, [[0.6, 0.8]], values)
+    bench.run(2)
+    assert bench.metrics["most_spent"] == pytest.approx(0.2**2 + 0.4**2)
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"choose": lambda self, all, context: all.top(all.estimates)}, "abs"),
+        ({"choose": lambda self, all, context: all.top(all.losses)}, "NaN"),
+        ({"choose": lambda self, all, context: context.log("transmit_energy", 1)}, "Only an up"),
+        ({"choose_senders": lambda self, all, context: []}, "only if the class sets reads_norms"),
+        ({"observes": lambda self, received, context: None}, "meant to be `observe`"),
+    ],
+)
+def test_a_slip_that_would_run_another_scheduler_is_named(members, message):
+    with pytest.raises(api.SettingsError, match=message):
+        api.SchedulerBench(type("Slip", (InTurn,), members), UPDATES).step()

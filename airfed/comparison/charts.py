@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from airfed.comparison.estimates import Estimate, estimate
-from airfed.comparison.groups import METHOD, Group, Study, split, varies
+from airfed.comparison.groups import METHOD, Group, Study, split, varies, with_level_lines
 from airfed.comparison.measures import MAIN_SCORES, SCORES, WORST_SCORES
 from airfed.comparison.runs import Run
 from airfed.comparison.spelling import is_number
@@ -62,7 +62,7 @@ class Panel:
 
 
 @dataclass(frozen=True)
-class Course:
+class Abscissa:
     """Something that a single run records its scores against."""
 
     rows: Callable[[Run], list[dict[str, Any]]]
@@ -71,9 +71,9 @@ class Course:
     phrase: str
 
 
-COURSES = {
-    "Learning curves": Course(lambda run: run.lines, "round", "Round", "by round"),
-    "The final codecs at fixed SNRs": Course(
+CURVES = {
+    "Learning curves": Abscissa(lambda run: run.lines, "round", "Round", "by round"),
+    "The final codecs at fixed SNRs": Abscissa(
         lambda run: run.summary.get("against_snr", []),
         "snr_db",
         "Test SNR (dB)",
@@ -91,6 +91,7 @@ def plan_charts(study: Study, compared: str) -> tuple[dict[str, list[Chart]], bo
     axes = [key for key in study.swept if varies(study.groups, key, [METHOD])]
     if not axes and len(study.groups) > 1:
         axes = [METHOD]
+    study = with_level_lines(study)
     panels = {axis: _panels(study, compared, axis) for axis in (*axes, None)}
     sections = {
         f"Scores {_against(axis)}": [
@@ -100,9 +101,11 @@ def plan_charts(study: Study, compared: str) -> tuple[dict[str, list[Chart]], bo
         ]
         for axis in axes
     }
-    for title, course in COURSES.items():
+    for title, abscissa in CURVES.items():
         sections[title] = [
-            _chart("curves", panel, score, course.phrase, course.x_label, _curve(course, score))
+            _chart(
+                "curves", panel, score, abscissa.phrase, abscissa.x_label, _curve(abscissa, score)
+            )
             for score in scores
             if score not in WORST_SCORES
             for panel in panels[None][:MOST_PANELS]
@@ -151,11 +154,11 @@ def _final_scores(study: Study, panel: Panel, axis: str, score: str) -> Chart:
     return _chart("categories", panel, score, _against(axis), label, points, order)
 
 
-def _curve(course: Course, score: str) -> Points:
+def _curve(abscissa: Abscissa, score: str) -> Points:
     def points(groups: list[Group]) -> dict[Any, Estimate | None]:
         (group,) = groups
         curves = [
-            {row[course.x]: row[score] for row in course.rows(run) if score in row}
+            {row[abscissa.x]: row[score] for row in abscissa.rows(run) if score in row}
             for run in group.runs.values()
         ]
         curves = [curve for curve in curves if curve]

@@ -1,8 +1,8 @@
 """Runs that differ only in their seed form a group, and the groups of one task a study."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from airfed.comparison.estimates import Estimate, estimate
@@ -12,6 +12,8 @@ from airfed.comparison.spelling import spell_values
 from experiment.config import Value
 
 METHOD = "method"
+ABSENT = "–"
+"""The text of an option that a run's parts do not declare."""
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
@@ -32,7 +34,9 @@ class Group:
 
     def label(self, keys: Iterable[str]) -> str:
         return ", ".join(
-            self.texts[key] if key == METHOD else f"{key}={self.texts[key]}" for key in keys
+            self.texts[key] if key == METHOD else f"{key}={self.texts[key]}"
+            for key in keys
+            if self.texts[key] != ABSENT
         )
 
     def estimate(self, measure: str) -> Estimate | None:
@@ -76,9 +80,28 @@ class Study:
 
 def make_studies(runs: list[Run]) -> list[Study]:
     keys = dict.fromkeys(key for run in runs for key in run.settings)
-    texts = {key: spell_values(run.settings.get(key, "") for run in runs) for key in keys}
+    texts = {key: spell_values(r.settings[key] for r in runs if key in r.settings) for key in keys}
     by_task = split(runs, lambda run: str(run.settings["task"]))
     return [_study(task, members, texts) for task, members in by_task.items()]
+
+
+def with_level_lines(study: Study) -> Study:
+    """For figures: a group that lacks a swept option stands in at each of its values."""
+    groups = study.groups
+    for key in study.swept:
+        values = {g.texts[key]: g.first.settings[key] for g in groups if key in g.first.settings}
+        groups = [
+            copy
+            for group in groups
+            for copy in ([group] if key in group.first.settings else _at_each(group, key, values))
+        ]
+    return replace(study, groups=groups)
+
+
+def _at_each(group: Group, key: str, values: dict[str, Value]) -> Iterator[Group]:
+    for text, value in values.items():
+        runs = {s: replace(r, settings=r.settings | {key: value}) for s, r in group.runs.items()}
+        yield Group(group.texts | {key: text}, runs)
 
 
 def split(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -98,14 +121,18 @@ def varies(groups: Iterable[Group], key: str, given: Iterable[str] = ()) -> bool
 def _study(task: str, runs: list[Run], texts: dict[str, dict[Value, str]]) -> Study:
     singles = [
         Group(
-            {METHOD: run.method} | {key: texts[key][run.settings.get(key, "")] for key in texts},
+            {METHOD: run.method}
+            | {
+                key: texts[key][run.settings[key]] if key in run.settings else ABSENT
+                for key in texts
+            },
             {run.seed: run},
         )
         for run in runs
     ]
     swept = _swept(singles, list(texts))
     keys = [METHOD, *swept]
-    order = {key: list(spelled.values()) for key, spelled in texts.items()}
+    order = {key: [ABSENT, *spelled.values()] for key, spelled in texts.items()}
     order[METHOD] = list(dict.fromkeys(run.method for run in runs))
     groups, repeats = [], []
     for members in split(singles, lambda single: single.at(keys)).values():

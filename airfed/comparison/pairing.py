@@ -60,7 +60,7 @@ def _first_choice(study: Study) -> tuple[str, str]:
     """The first method. If there is but one, the first value of a setting, best a named one."""
 
     def is_condition(key: str) -> bool:
-        values = [run.settings.get(key, "") for run in study.runs]
+        values = [run.settings.get(key, 0 if key != METHOD else "") for run in study.runs]
         return key.startswith("data") or all(map(is_number, values))
 
     keys = [key for key in study.keys if varies(study.groups, key)]

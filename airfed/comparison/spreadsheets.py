@@ -3,7 +3,7 @@
 import csv
 import io
 
-from airfed.comparison.groups import METHOD, Study
+from airfed.comparison.groups import ABSENT, METHOD, Study
 from airfed.comparison.measures import MEASURES, SCORES
 from airfed.comparison.pairing import Pairing
 from airfed.comparison.spelling import NUMBER
@@ -57,7 +57,7 @@ def _encode(rows: list[list[Cell]]) -> bytes:
 
 
 def _cell(value: Cell) -> str:
-    if value is None:
+    if value is None or value == ABSENT:
         return ""
     if not isinstance(value, str):
         return str(int(value)) if value == int(value) else f"{value:.8g}"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from airfed.comparison.estimates import HIGHER, LOWER, Estimate
-from airfed.comparison.groups import METHOD, Group, Study, split, varies
+from airfed.comparison.groups import ABSENT, METHOD, Group, Study, split, varies
 from airfed.comparison.measures import SCORES, measure_of
 from airfed.comparison.pairing import Pairing
 from airfed.comparison.runs import UNLISTED
@@ -48,7 +48,9 @@ def differences_table(study: Study, pairing: Pairing) -> Table:
         elsewhere = [
             key
             for key in study.swept
-            if partner and key != pairing.key and partner.texts[key] != group.texts[key]
+            if partner
+            and key != pairing.key
+            and partner.texts[key] not in (group.texts[key], ABSENT)
         ]
         note = (f"baseline at {partner.label(elsewhere)}",) if partner and elsewhere else ()
         rows[group] = [

@@ -12,6 +12,7 @@ from airfed.sweep.plan import Sweep
 from airfed.sweep.progress import follow_points
 from airfed.sweep.workers import Events, run_as_tasks, run_in_turn
 from airfed.sweep_index import add_to_index, read_index
+from experiment.combinations import cautions
 from experiment.errors import AirfedError, SettingsError
 from experiment.layout import RunLayout
 from server_app.run_folder import claim
@@ -52,6 +53,12 @@ def run_sweep(
         add_to_index(folder.root, entries)
         console.print(f"Sweep folder: {folder.root}")
         console.print(f"Points: {total - len(missing)} finished, {len(missing)} to run")
+        for caution in dict.fromkeys(
+            f"{point.method}: {text}"
+            for point in sweep.points
+            for text in cautions(point.job.settings)
+        ):
+            console.print(f"Note for {caution}")
         with work as events:
             failures = follow_points(missing, events, console) if missing else {}
         try:

@@ -74,6 +74,8 @@ class AlgorithmBench(Bench):
     Unless `settings` say otherwise, the uplink is ideal, and nothing is personal or clipped.
     """
 
+    key = "local.algorithm"
+
     def __init__(
         self,
         algorithm: object,
@@ -87,7 +89,7 @@ class AlgorithmBench(Bench):
         rows = (np.asarray(each, np.float32) for each in (curvatures, optima))
         self.curvatures, self.optima = np.broadcast_arrays(*(r.reshape(len(r), -1) for r in rows))
         values = {**PLAIN, **(settings or {}), "task": Quadratics, "model": Vector}
-        values |= {} if algorithm is None else {"local.algorithm": algorithm}
+        values |= {} if algorithm is None else {self.key: algorithm}
         self._samples = np.broadcast_to(samples, len(self.optima))
         devices, parameters = self.optima.shape
         super().__init__(values, devices, parameters, samples)

@@ -12,9 +12,9 @@ from airfed.testing.loop import MemoryLoop, stored
 from channel.channel_models import ChannelModel, Links
 from channel.geometry import Complexes
 from client_app.rounds import Learner
-from experiment.combinations import check_parts
+from experiment.combinations import check_parts, unused_parts
 from experiment.config import parse_settings
-from experiment.errors import BudgetError
+from experiment.errors import BudgetError, SettingsError
 from experiment.held import hold
 from experiment.messages import from_record, to_record
 from experiment.parts import build
@@ -30,11 +30,16 @@ SIZES = (1e-6, 1e-3, 1.0, 1e3)
 class Bench(MemoryLoop):
     """One device on each node. Each check runs on fresh copies, and raises `AssertionError`."""
 
+    key: str
+    """The setting that chooses the part under test."""
+
     def __init__(
         self, settings: Mapping[str, Any], devices: int, parameters: int, samples: ArrayLike
     ) -> None:
         """`settings` are flat, and may give a part as the class itself."""
         checked = check_parts(parse_settings({"devices": devices, **settings}))
+        if unused := unused_parts(checked).get(self.key):
+            raise SettingsError(unused)
         model: Arrays = {
             "parameters": np.zeros(parameters, np.float32),
             "statistics": np.zeros(0, np.float32),
@@ -47,12 +52,13 @@ class Bench(MemoryLoop):
         """Devices whose updates are about `size` times the usual."""
         raise NotImplementedError
 
-    def check(self) -> None:
-        """All four checks."""
-        self.check_same_seed()
-        self.check_resume()
+    def check(self, rounds: int = ROUNDS) -> None:
+        """All four checks, but for the budget's if the part has declared `average_budget`."""
+        self.check_same_seed(rounds)
+        self.check_resume(rounds)
         self.check_only_estimates()
-        self.check_budget()
+        if not self._uplink.average_budget:
+            self.check_budget(rounds)
 
     def check_budget(self, rounds: int = ROUNDS) -> None:
         """No analog sender exceeds P, for tiny updates or huge ones. Others spend no power."""

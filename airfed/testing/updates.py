@@ -48,9 +48,6 @@ class FixedUpdates:
 class UpdateBench(Bench):
     """`updates` has a row for each device. `samples` and `losses` are what the devices report."""
 
-    key: str
-    """The setting that chooses the part under test."""
-
     def __init__(
         self,
         part: object,

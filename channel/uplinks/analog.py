@@ -108,7 +108,8 @@ def denoise(
         checked_scale(power_control.rescale(planned, max_scales, context)),
     )
     context.log("receive_scale", scale)
-    context.logs |= power_metrics(powers * (scale / planned) ** 2, budget, len(signal))
+    spent = context.notes["powers"] = powers * (scale / planned) ** 2
+    context.logs |= power_metrics(spent, budget, len(signal))
     return receive(signal, budget, scale, context.stream("receiver noise"), planned)
 
 

@@ -1,7 +1,6 @@
 """Algorithms: how a device trains the global model, what it sends, and how that is used."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
 from numpy.typing import ArrayLike
@@ -34,7 +33,7 @@ class Algorithm(Protocol):
 
     def train(self, device: "Device") -> "Steps":
         """On a device: its round, as a generator, so that many devices can share each pass."""
-        yield from device.train_global(partial(self.correct, device=device))
+        yield from device.train_global(lambda gradient, at: self.correct(gradient, at, device))
 
     def correct(self, gradient: "Tensor", parameters: "Tensor", device: "Device") -> "Tensor":
         """At each step: the direction to follow, from the clipped gradient at `parameters`."""

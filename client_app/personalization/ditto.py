@@ -1,7 +1,6 @@
 """Li et al., *Ditto: Fair and Robust Federated Learning Through Personalization*."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 from client_app.personalization import Personalization
@@ -24,7 +23,9 @@ class Ditto(Personalization):
     own_model = True
 
     def train(self, device: "Device") -> "Steps":
-        yield from device.train_own("personal", partial(self.correct, device=device))
+        yield from device.train_own(
+            "personal", lambda gradient, at: self.correct(gradient, at, device)
+        )
 
     def correct(self, gradient: "Tensor", parameters: "Tensor", device: "Device") -> "Tensor":
         return gradient.add_(parameters - device.received, alpha=self.pull)

@@ -10,7 +10,9 @@ import numpy as np
 
 from channel.geometry import Complexes, Reals
 from channel.paths import ChannelEstimate
+from channel.power import LinkBudget
 from channel.schedule import Schedule
+from channel.uplinks.reception import Reception
 from experiment.context import RoundContext
 from experiment.errors import SettingsError
 from experiment.shard import Indices
@@ -43,12 +45,36 @@ class Candidates:
         return self._schedule.csi
 
     @property
+    def weights(self) -> Reals:
+        """α, were all of them to send."""
+        return self._schedule.weights
+
+    @property
+    def budget(self) -> LinkBudget:
+        """P, σ and β₀."""
+        return self._schedule.budget
+
+    @property
+    def entries(self) -> int:
+        """The length of a payload."""
+        return self._schedule.entries
+
+    @property
     def norms(self) -> Reals:
         """In `choose_senders`: ‖Δ‖ of each payload in this round."""
         return self._schedule.norms
 
     def top(self, values: Reals, count: int | None = None) -> Indices:
         """The ids of the `count` devices, by default m, with the largest `values`."""
+        if (
+            np.shape(values) != self.devices.shape
+            or np.iscomplexobj(values)
+            or np.isnan(values).any()
+        ):
+            raise SettingsError(
+                "`top` needs a real number for each candidate. Take abs() of estimates, and "
+                "replace the NaN losses of devices that have not trained, as np.nan_to_num does."
+            )
         order = np.argsort(-np.asarray(values, float), kind="stable")
         return self.devices[order[: self.count if count is None else count]]
 
@@ -70,6 +96,9 @@ class Scheduler(Protocol):
     def choose_senders(self, trained: Candidates, context: RoundContext) -> Iterable[int]:
         """With `reads_norms`: the ids of those that send, given this round's norms and losses."""
         return trained.devices
+
+    def observe(self, received: Reception, context: RoundContext) -> None:
+        """After each round that counts, an empty one too: the place to update queues and ages."""
 
 
 def checked_choice(choice: Any, among: Indices | int, chooser: str) -> Indices:
