@@ -47,11 +47,7 @@ def survey_pictures(paths: Iterable[Path], survey: Survey | None = None) -> Surv
     """Measure the stored values of picture files, adding to `survey` if there is one."""
     survey = {} if survey is None else survey
     for path in paths:
-        seen = survey.get(BYTES)
-        if seen and (seen.low, seen.high) == (0, 255) and not is_deep(path):
-            survey[BYTES] = seen._replace(pictures=seen.pictures + 1)  # decoding would add nothing
-        else:
-            _measure(path, read_stored(path), survey)
+        _measure(path, read_stored(path), survey)
     return survey
 
 

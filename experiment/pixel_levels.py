@@ -1,5 +1,6 @@
 """What a set's stored pixel values are like: the evidence from which its scale is chosen."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,8 @@ from numpy.typing import NDArray
 BYTES = "uint8"
 WIDENING = 257  # takes 255 to 65535
 BULK_SHARE = 0.99
+USUAL_SHARE = 0.9
+MOST_BITS = 16
 CHUNK_PIXELS = 2**22
 
 
@@ -26,6 +29,14 @@ class Levels(NamedTuple):
     """Pictures of more than one shade."""
     fractions: int
     """Those of them that stay at or below 1."""
+    depths: Sequence[int]
+    """How many of the varied need 0, 1, 2… bits, if their brightest value may be saturation."""
+
+    @property
+    def usual_white(self) -> int:
+        """The top of the depth that nine tenths of the varied pictures keep to."""
+        bits = int(np.searchsorted(np.cumsum(self.depths), USUAL_SHARE * self.varied))
+        return (1 << bits) - 1
 
     def joined(self, other: "Levels") -> "Levels":
         return Levels(
@@ -37,6 +48,7 @@ class Levels(NamedTuple):
             self.pictures + other.pictures,
             self.varied + other.varied,
             self.fractions + other.fractions,
+            np.add(self.depths, other.depths).tolist(),
         )
 
 
@@ -72,4 +84,13 @@ def _measure(rows: NDArray[Any]) -> Levels:
         pictures=len(rows),
         varied=int(varied.sum()),
         fractions=int((varied & (highs <= 1)).sum()),
+        depths=np.bincount(_depths(rows)[varied], minlength=MOST_BITS + 1).tolist(),
     )
+
+
+def _depths(rows: NDArray[Any]) -> NDArray[np.int32]:
+    """The bits of each picture's second brightest value, or of the brighter if it has only two."""
+    lows, highs = rows.min(axis=1), rows.max(axis=1)
+    seconds = (rows * (rows < highs[:, None])).max(axis=1)
+    _, bits = np.frexp(np.where(seconds > lows, seconds, highs).astype(float))
+    return np.asarray(bits.clip(0, MOST_BITS))

@@ -21,6 +21,8 @@ DIMMEST_FOLLOWER = 1 / 32
 """The share of white that a test set must reach on its training set's scale."""
 MOST_FRACTIONS = 0.1
 """The share of a set's pictures that may stay within 0–1 on a larger scale."""
+MOST_NEARLY_BLACK = 0.5
+"""The same for 8-bit values, where such pictures may just be nearly black."""
 
 
 class Scale(NamedTuple):
@@ -81,7 +83,7 @@ class ScaleRule:
                 raise DataError(
                     f"The {kind} pixels of {name} run from {levels.low:.7g} to {levels.high:.7g}, "
                     f"{doubt}. Set data.pixel-range to the values of black and white, such as "
-                    f'"{_suggest(levels)}", or scale them to 0–255.'
+                    f'"{doubt.likely or _suggest(levels)}", or scale them to 0–255.'
                 ) from None
         return scales
 
@@ -96,17 +98,20 @@ class ScaleRule:
         if not others:
             return _from_range(kind, levels, self.partial)
         shared = others.get(kind) or next(iter(others.values()))
-        bright = shared.share(levels.high) >= DIMMEST_FOLLOWER or not levels.varied
+        reach = min(levels.high, levels.usual_white) if shared.white > 255 else levels.high
+        bright = shared.share(reach) >= DIMMEST_FOLLOWER or not levels.varied
         fits = shared.holds(levels) and bright
         if kind in others:
             if not fits:
                 raise _Doubt(f"which does not fit the training pixels' scale of {shared}")
+            _check_fractions(levels, shared)
             return shared
         if not fits or (kind == BYTES and shared.white > 255):
             return _from_range(kind, levels, self.partial)
         try:
             own = _from_range(kind, levels, partial=False)
         except _Doubt:
+            _check_fractions(levels, shared)
             return shared
         if own != shared and levels.varied:
             raise _Doubt(f"which fits both {own} and the other pixels' scale of {shared}")
@@ -150,6 +155,10 @@ def described_scales(description: str) -> Scales:
 class _Doubt(Exception):
     """The range does not tell the scale. The message says why."""
 
+    def __init__(self, why: str, likely_white: int = 0) -> None:
+        super().__init__(why)
+        self.likely = f"0, {likely_white}" if likely_white else ""
+
 
 def _from_range(kind: str, levels: Levels, partial: bool) -> Scale:
     depths = [Scale(0, 2**bits - 1) for bits in (1, *range(8, 17))]
@@ -174,20 +183,27 @@ def _from_range(kind: str, levels: Levels, partial: bool) -> Scale:
         least = 1 / 2
     if scale.share(levels.high) < least:
         raise _Doubt("which could be few levels, or dark pictures")
-    if kind != BYTES:
-        _check_detail(levels, scale)
+    _check_fractions(levels, scale)
+    _check_detail(levels, scale)
     return scale
 
 
+def _check_fractions(levels: Levels, scale: Scale) -> None:
+    most = MOST_NEARLY_BLACK if levels.whole and scale == EIGHT_BITS else MOST_FRACTIONS
+    if scale != UNIT and levels.fractions > most * levels.varied:
+        why = f"but {levels.fractions:,} of the pictures stay within 0 to 1"
+        raise _Doubt(why, likely_white=1 if 2 * levels.fractions > levels.varied else 0)
+
+
 def _check_detail(levels: Levels, scale: Scale) -> None:
-    if scale != UNIT and levels.fractions > MOST_FRACTIONS * levels.varied:
-        raise _Doubt(f"but {levels.fractions:,} of the pictures stay within 0 to 1")
     if not levels.varied or (levels.whole and scale.white <= 255):
         return
     if scale.share(levels.high - levels.low) < NARROWEST:
         raise _Doubt(f"which would leave few levels on a scale of {scale}")
     if 0 < scale.share(levels.bulk - levels.low) < NARROWEST:
         raise _Doubt(f"but hardly any exceed {levels.bulk:.7g}")
+    if scale.white > 255 and scale.share(usual := levels.usual_white) < NARROWEST:
+        raise _Doubt(f"but most pictures stay within 0 to {usual} where not saturated", usual)
 
 
 def _suggest(levels: Levels) -> str:
@@ -200,4 +216,6 @@ def _suggest(levels: Levels) -> str:
 def _remark(levels: Levels, scale: Scale) -> str:
     if not scale.holds(levels):
         return " (clipped to it)"
+    if scale.white > 1 and levels.fractions > MOST_FRACTIONS * levels.varied:
+        return f" ({levels.fractions:,} of the pictures stay within 0 to 1)"
     return " (using under half of it)" if scale.share(levels.high) < 1 / 2 else ""

@@ -138,6 +138,61 @@ def test_a_doubtful_range_is_given_with_the_setting(tmp_path, form, stored, caus
     assert RANGE in str(refusal.value)
 
 
+MASKS = (IMAGES > 99).astype(np.uint8)
+
+
+def saturated(images, where):
+    images = images.copy()
+    images[where] = np.iinfo(images.dtype).max
+    return images
+
+
+@pytest.mark.parametrize("form", [as_npz, as_classes])
+@pytest.mark.parametrize(
+    ("stored", "white"),
+    [
+        (saturated(MASKS, np.s_[0, 0, 0]), 1),
+        (np.r_[IMAGES[:3], MASKS[3:]], 1),
+        (saturated(at_depth(IMAGES, 10), np.s_[0]), 1023),
+        (saturated(at_depth(IMAGES, 10), np.s_[0, 0]), 1023),
+        (saturated(at_depth(IMAGES, 12), np.s_[:, 0]), 4095),
+        (np.r_[at_depth(IMAGES[:1], 16), at_depth(IMAGES[1:], 10)], 1023),
+    ],
+)
+def test_a_few_bright_pixels_or_pictures_do_not_set_the_scale(tmp_path, form, stored, white):
+    with pytest.raises(DataError, match=f'within 0 to {white}.*{RANGE}.*such as "0, {white}"'):
+        loaded(form, tmp_path, stored)
+    shown = np.rint(stored.clip(0, white) * (255 / white))
+    assert np.array_equal(loaded(form, tmp_path, stored, **{RANGE: f"0, {white}"}), shown)
+
+
+@pytest.mark.parametrize("form", [as_npz, as_classes])
+@pytest.mark.parametrize(
+    "images",
+    [
+        MASKS * 255,
+        IMAGES * (IMAGES > 252),
+        saturated(MASKS, np.s_[:, 0, 0]),
+        saturated(IMAGES // 32, np.s_[0]),
+        np.r_[IMAGES[:2], 0 * IMAGES[2:]],
+        np.r_[MASKS[:3], IMAGES[3:]],
+    ],
+    ids=["masks", "sparse", "dots on noise", "dark", "blanks", "nearly blanks"],
+)
+def test_unusual_8_bit_pictures_keep_their_values(tmp_path, form, images):
+    assert np.array_equal(loaded(form, tmp_path, images), images)
+
+
+def test_many_nearly_black_pictures_are_mentioned(tmp_path):
+    data = node({"data.train": str(as_classes(tmp_path, np.r_[IMAGES[:8], MASKS[8:]])[0])})
+    assert "(4 of the pictures stay within 0 to 1)" in data.introduction().data_description
+
+
+def test_a_test_set_of_mostly_0_and_1_is_refused(tmp_path):
+    with pytest.raises(DataError, match=r"test.set\.npz .* 11 of the pictures stay within 0 to 1"):
+        splits(*pair(tmp_path, IMAGES, saturated(MASKS, np.s_[0, 0, 0])))
+
+
 def pair(tmp_path, train, test, form=as_npz):
     for name in ("train", "test"):
         (tmp_path / name).mkdir()
@@ -164,6 +219,7 @@ def test_a_test_set_shares_the_scale_if_its_type_can(tmp_path, form, train, test
     [
         (at_depth(IMAGES, 10), at_depth(IMAGES, 12)),
         (at_depth(IMAGES, 16), at_depth(IMAGES, 10)),
+        (at_depth(IMAGES, 16), saturated(at_depth(IMAGES, 10), np.s_[0, 0])),
         (IMAGES * 1.0, IMAGES / 255),
         (at_depth(IMAGES, 12), IMAGES * 1.0),
     ],

@@ -98,9 +98,10 @@ def cached_on_scale(
 
 
 def cached_survey(source: str, files: Iterable[Path], measure: Callable[[], Survey]) -> Survey:
-    index = _entry(
-        f"{source} surveyed", files, "", lambda index: write_arrays(index, {}, survey=measure())
-    )
+    def write(index: Path) -> None:
+        write_arrays(index, {}, survey=measure())
+
+    index = _entry(f"{source} surveyed", files, " ".join(Levels._fields), write)
     return {kind: Levels(*levels) for kind, levels in read_arrays(index)[1]["survey"].items()}
 
 
