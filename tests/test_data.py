@@ -150,6 +150,15 @@ def test_folders_that_are_not_classes_are_refused(tmp_path):
         ({"fold1": "abc", "fold2": "abc", "fold3": "abc"}, "fold1", "fold2"),
         ({"": ["seg_test", "seg_train", "seg_pred"]}, "seg_train", "seg_test"),
         ({"": ["train2017", "val2017", ""]}, "train2017", "val2017"),
+        (
+            dict.fromkeys(["TrainSet", "ValSet", "TestSet", "ExtraSet"], "aab"),
+            "TrainSet",
+            "TestSet",
+        ),
+        (dict.fromkeys(["fold1", "fold2", "fold3", "fold4"], "aab"), "fold1", "fold2"),
+        ({"TrainData": "aab", "TestData": "aab", "x": "...", "y": "..."}, "TrainData", "TestData"),
+        ({"one": "abc", "two": "aab", "": ["figures", "samples", ""]}, "one", "two"),
+        ({"zip/trainset": "ab.", "zip/testset": "ab.", "x": "..."}, "zip/trainset", "zip/testset"),
     ],
 )
 def test_splits_under_any_names_are_refused_with_the_settings_to_use(tmp_path, layout, train, test):
@@ -164,6 +173,23 @@ def test_splits_under_any_names_are_refused_with_the_settings_to_use(tmp_path, l
 
 
 @pytest.mark.parametrize(
+    ("train", "flat"),
+    [
+        ("train", "test1"),
+        ("train", "unlabeled"),
+        ("TrainData", "TestData"),
+        ("training_set", "new"),
+    ],
+)
+def test_a_split_without_classes_is_neither_a_class_nor_offered_for_testing(tmp_path, train, flat):
+    class_folder(tmp_path / train, "abc")
+    class_folder(tmp_path / flat, "...")
+    with pytest.raises(DataError, match="splits, not classes") as refusal:
+        splits(tmp_path)
+    assert f"--set data.train={tmp_path / train}\n" in str(refusal.value)
+
+
+@pytest.mark.parametrize(
     "layout",
     [
         {"cat": ["images"] * 3, "dog": ["images"] * 3},
@@ -171,6 +197,10 @@ def test_splits_under_any_names_are_refused_with_the_settings_to_use(tmp_path, l
         {"cat": ["train", "test", "test"], "dog": ["train", "test", "test"]},
         {name: ["day", "night", "night"] for name in ("ant", "bee", "cat", "dog")},
         {"bullet train": ["."] * 3, "test tube": ["."] * 3, "train": ["."] * 3},
+        {"car": "...", "train": ["steam", "diesel", "diesel"]},
+        {"BulletTrain": "...", "TestTube": "..."},
+        {"fold": "...", "split": "...", "test1": "...", "test2": "..."},
+        {"ant": "aab", "bee": "aab", "cat": "...", "dog": "..."},
     ],
 )
 def test_classes_may_have_subfolders_and_any_names(tmp_path, layout):

@@ -4,13 +4,17 @@ import re
 import shlex
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 from experiment.errors import DataError
 
 SPLIT_WORD = re.compile(
-    r"(?<![a-z])(train(ing)?|val(id(ation)?)?|dev|test(ing)?|eval(uation)?|hold-?out)(?![a-z])"
+    r"\b(train(?:ing)?|val(?:id(?:ation)?)?|dev|test(?:ing)?|eval(?:uation)?|hold ?out|unlabell?ed"
+    r"|pred(?:ict(?:ion)?)?)(?: ?(?:set|data|dataset|images))?\b"
 )
+FOLD = re.compile(r"(fold|split)\W?_?\d", re.IGNORECASE)
+TRAINING_SET = re.compile(r"\btrain(ing)? ?(set|data)")
 MOST_SPLITS = 3
 
 Nesting = tuple[str, ...]
@@ -26,18 +30,28 @@ def refuse_splits(root: Path, files: list[Path]) -> None:
             sizes[folders[0]] += 1
     inside = {top: _branches(below) for top, below in nestings.items()}
     subfolders = {top: names for top, (_, names) in inside.items()}
-    if not (splits := _alike_inside(subfolders) or _named_as_splits(list(inside))):
+    sorted_tops = [top for top, names in subfolders.items() if len(names) > 1]
+    splits = _alike_inside(subfolders, sizes) or _named_as_splits(inside)
+    if not splits and len(sorted_tops) == 1:  # the one folder with subfolders, beside flat ones
+        top = sorted_tops[0]
+        if _named_as_splits(subfolders[top]):
+            inner = root.joinpath(top, *inside[top][0])
+            refuse_splits(inner, [file for file in files if file.is_relative_to(inner)])
+        splits = [top] if TRAINING_SET.search(_words(top)) else []
+    if not splits:
         return
     train = max(splits, key=lambda top: ("train" in top.lower(), sizes[top]))
-    test = max((top for top in splits if top != train), key=lambda top: "test" in top.lower())
+    # Beside a split with classes, one without has no labels to test on.
+    tests = [top for top in splits if top != train and (subfolders[top] or not subfolders[train])]
+    tests.sort(key=lambda top: "test" not in top.lower())
     settings = " ".join(
         "--set " + shlex.quote(f"data.{key}={root.joinpath(top, *inside[top][0])}")
-        for key, top in (("train", train), ("test", test))
+        for key, top in zip(("train", "test"), (train, *tests), strict=False)
     )
     raise DataError(
-        f"{root} holds splits, not classes. Point data.train and data.test at its subfolders: "
-        f"{settings}\nIf {train} and {test} are classes after all, put their pictures directly in "
-        "them, under names that are not those of splits."
+        f"{root} holds splits, not classes. Point the data settings at its subfolders: "
+        f"{settings}\nIf its folders are classes after all, put their pictures directly in them, "
+        "under names that are not those of splits."
     )
 
 
@@ -48,27 +62,40 @@ def _branches(nestings: set[Nesting]) -> tuple[Nesting, set[str]]:
         depth = len(wrappers)
         names = {nesting[depth] for nesting in nestings if len(nesting) > depth}
         if len(names) != 1 or any(len(nesting) <= depth + 1 for nesting in nestings):
-            return wrappers, {unicodedata.normalize("NFC", name).casefold() for name in names}
+            return wrappers, names
         wrappers += (*names,)
 
 
-def _alike_inside(subfolders: dict[str, set[str]]) -> list[str]:
+def _alike_inside(subfolders: dict[str, set[str]], sizes: Counter[str]) -> list[str]:
     """The folders that repeat the subfolders of the one that has most."""
-    widest = max(subfolders.values(), key=len, default=set())
+    folded = {
+        top: {unicodedata.normalize("NFC", name).casefold() for name in names}
+        for top, names in subfolders.items()
+    }
+    widest = max(folded.values(), key=len, default=set())
+    if all(SPLIT_WORD.fullmatch(_words(name)) for name in widest):  # splits inside the classes
+        return []
+    alike = [top for top, names in folded.items() if 2 * len(names & widest) >= len(names) > 0]
+    if len(widest) < 2 or len(alike) < 2:
+        return []
+    if sum(bool(SPLIT_WORD.search(_words(top)) or FOLD.search(top)) for top in alike) > 1:
+        return alike
     # Many folders with the same few subfolders are classes, each sorted in the same way.
-    if len(widest) < 2 or len(subfolders) > max(MOST_SPLITS, len(widest)):
-        return []
-    if all(SPLIT_WORD.fullmatch(name) for name in widest):  # the splits lie inside the classes
-        return []
-    alike = [top for top, names in subfolders.items() if 2 * len(names & widest) >= len(names) > 0]
-    return alike if len(alike) > max(1, len(subfolders) / 2) else []
+    few = len(alike) <= max(MOST_SPLITS, len(widest))
+    most = 2 * len(alike) > len(folded) or 2 * sum(sizes[top] for top in alike) > sizes.total()
+    return alike if few and most else []
 
 
-def _named_as_splits(tops: list[str]) -> list[str]:
-    """Names that differ in a split's word alone, as `seg_train` and `seg_test` do."""
-    by_rest = defaultdict(list)
+def _named_as_splits(tops: Iterable[str]) -> list[str]:
+    """Names that differ in a split's word, and else only in numbers: `seg_train`, `seg_test1`."""
+    by_rest: dict[str, dict[str, str]] = defaultdict(dict)
     for top in tops:
-        rest, words = SPLIT_WORD.subn("", top.lower())
-        if words:
-            by_rest[rest].append(top)
-    return next((alike for alike in by_rest.values() if len(alike) > 1), [])
+        if word := SPLIT_WORD.search(words := _words(top)):
+            by_rest[SPLIT_WORD.sub("", words).strip()][top] = word[1]
+    return next(([*alike] for alike in by_rest.values() if len(set(alike.values())) > 1), [])
+
+
+def _words(name: str) -> str:
+    """`TrainSet_2` as `train set`."""
+    parted = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return re.sub(r"[\W\d_]+", " ", parted).strip().lower()
