@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -28,7 +29,8 @@ AXIS = re.compile(
     rf"(?:{_PLACE}[-_. ]?)?(?P<axis>[xyz])(?:[-_. ]?{_PLACE})?"
     r"(?: ?(?:[(\[/]|in ) ?(?P<unit>[^\W\d]+) ?[)\]]?|[_ ](?P<suffix>[kcm]?m|ft|met[er]{2}s?))?"
 )
-METRES = ("", "m", "metre", "metres", "meter", "meters")
+METRES = (None, "m", "metre", "metres", "meter", "meters")
+PADDED_QUOTE = re.compile(r'" +(?=[\t;,|]|$)')
 HEADING_IN_WORDS = re.compile(r"[^\s,;]+(?: ?[(\[].*?[)\]])?")
 
 
@@ -106,10 +108,15 @@ def _detect_delimiter(lines: list[str]) -> str:
 
 
 def _rows(lines: list[str], delimiter: str) -> Iterator[Row]:
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = 1
+    lines = [*lines, ""]  # so that a quote left open on the last line also runs over its end
+    read = partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
+    reader, line = read(lines), 1
     try:
         for cells in reader:
+            # Text may follow a quote, but on a later line that quote was opening another cell.
+            if reader.line_num > line:
+                spanned = lines[line - 1 : reader.line_num]
+                next(read((PADDED_QUOTE.sub('"', text) for text in spanned), strict=True))
             if "".join(cells).strip():
                 plain = [unicodedata.normalize("NFKC", cell).strip().lower() for cell in cells]
                 while plain and not plain[-1]:
@@ -181,15 +188,20 @@ def _in_words(row: Row) -> Row:
 
 def _axis_columns(row: Row) -> list[int]:
     headings = {i: match for i, cell in enumerate(row.cells) if (match := AXIS.fullmatch(cell))}
-    axes = [match["axis"] for match in headings.values()]
-    if set(axes) != set("xyz"):
+    if {match["axis"] for match in headings.values()} != set("xyz"):
         return []
-    if len(axes) > 3:
-        raise _BadLine(row.line, f"has several columns for {max(axes, key=axes.count)}")
-    for match in headings.values():
-        if (match["unit"] or match["suffix"] or "") not in METRES:
-            raise _BadLine(row.line, f"has the heading {match[0]!r}, but positions are in metres")
-    return sorted(headings, key=lambda column: headings[column]["axis"])
+    columns = []
+    for axis in "xyz":
+        named = [i for i, match in headings.items() if match["axis"] == axis]
+        metric = [i for i in named if (headings[i]["unit"] or headings[i]["suffix"]) in METRES]
+        best = [i for i in named if row.cells[i] == axis] or metric
+        if not best:
+            heading = row.cells[named[0]]
+            raise _BadLine(row.line, f"has the heading {heading!r}, but positions are in metres")
+        if len(best) > 1:
+            raise _BadLine(row.line, f"has several columns for {axis}")
+        columns += best
+    return columns
 
 
 def _check_decimal_marks(rows: list[Row], delimiter: str) -> None:

@@ -38,6 +38,12 @@ def read(tmp_path, content, name="sites.CSV"):
         ",x,y,z,\n0,1,2,0,a note\n1,-3.5,4,1,\n",
         "# x y z of each device, as surveyed\n1,2,0\n# 9,9,9\n-3.5,4,1\n",
         "name x (m) y (m) z (m)\na 1 2 0\nb -3.5 4 1\n",
+        "z_m,x (ft),x,y,z,z (old)\n9,9,1,2,0,9\n9,9,-3.5,4,1,9\n",
+        "x (ft),x (m),y (m),z (m)\n9,1,2,0\n9,-3.5,4,1\n",
+        'name,x,y,z\n"A" wing,1,2,0\n5" rack,-3.5,4,1\n',
+        'name;x;y;z\n"A" wing;1;2;0\n"B, C" wing;-3,5;4;1',
+        '"1" ,2,0\n"-3.5" , "4" , "1" ',
+        'name,x,y,z\n"two\nlines" ,1,2,0\nb,-3.5,4,1\n',
     ],
 )
 def test_positions_as_people_save_them(tmp_path, text):
@@ -86,6 +92,9 @@ def test_any_spreadsheets_dialect_gives_the_points(tmp_path_factory, sites, mark
         ("east,north,up\n1,2,0\n3,4,1\n", "line 1 .* head their columns x, y and z"),
         ('name,x,y,z\na,1,2,0\n"b,3,4,1\nc,5,6,1\n', "line 3 .* quote"),
         ('name,x,y,z\n"a,1,2,0\n' + "b,3,4,1\n" * 20_000, "line 2 .* quote"),
+        ('name,x,y,z\n"a,1,2,0\n"b",3,4,1\nc,5,6,1\n', "line 2 .* quote"),
+        ('x,y,z\n1,2,0\n3,4,"1', "line 3 .* quote"),
+        ("x_m,pos_x,y,z\n5,1,2,0\n6,3,4,1\n", "several columns for x"),
         ("x (km),y (km),z (m)\n1,2,0\n3,4,1\n", r"'x \(km\)', but positions are in metres"),
         ("x,y,z,x\n1,2,0,5\n3,4,1,6\n", "several columns for x"),
         ("1.234;2;0\n3,5;4;1\n", "line 2 .* one decimal mark"),
