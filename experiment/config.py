@@ -147,6 +147,8 @@ def _describe_invalid(error: ValidationError, values: Mapping[str, Any]) -> str:
         first, *rest = map(str, problem["loc"])
         key = first if first in DEFAULTS else f"{first}.{rest[0]}"
         reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it must")
+        if problem["type"] in ("int_type", "float_type") and isinstance(values[key], str):
+            reason += ", with a decimal point and without quotes"
         if key.startswith(PREFIX):
             reasons[key] = ["an option is a finite number, text, true or false"]
         else:

@@ -21,7 +21,7 @@ MAX_ANTENNAS = 1024
 MAX_FACTOR = 1e30  # what multiplies a gradient must fit float32, with room to spare
 
 Decibels = Annotated[float, Field(ge=-50, le=200)]
-Point = Annotated[str, AfterValidator(normalize_point)]
+Position = Annotated[str, AfterValidator(normalize_point)]
 Schedule = Literal["constant", "linear-decay", "inverse-sqrt"]
 
 
@@ -220,9 +220,9 @@ class Channel(Section):
 class Geometry(Section):
     """Where things stand, as `x, y, z` in metres."""
 
-    server: Point = "-50, 0, 10"
+    server: Position = "-50, 0, 10"
     """The server's antenna."""
-    central_surface: Point = "0, 0, 10"
+    central_surface: Position = "0, 0, 10"
     """The central surface. A personal one hangs 2 m above its device."""
     devices: Annotated[str, AfterValidator(normalize_points)] = ""
     """A point for each device, with semicolons, or a [file](data.md#positions-files) of them.

@@ -32,7 +32,7 @@ def find_settings_file(name: str, beside: Path = Path()) -> Path:
         raise SettingsError(f"There is no settings file {path}.")
     if (with_ending := Path(f"{path}.toml")).exists():
         raise SettingsError(f"Unknown preset {name!r}. Did you mean the file {with_ending.name}?")
-    nearest = difflib.get_close_matches(name, PRESETS, 1, 0)[0]
+    nearest = difflib.get_close_matches(name.lower(), PRESETS, 1, 0)[0]
     raise SettingsError(f"Unknown preset {name!r}. Did you mean {nearest}? See `airfed presets`.")
 
 
@@ -97,7 +97,8 @@ def _read_alone(path: Path) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(
             f"{path} is not valid TOML: {error}. Text needs plain quotes, a number a decimal "
-            "point, and a path with backslashes 'single' quotes."
+            "point, and a path with backslashes 'single' quotes. "
+            "Pasted text may hold no-break spaces."
         ) from None
     if misplaced := [key for key in values if key.endswith(f".{EXTENDS}")]:
         table = misplaced[0].rpartition(".")[0]

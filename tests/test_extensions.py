@@ -224,7 +224,7 @@ def test_a_sweep_lets_a_bug_be_mended_but_keeps_no_result_of_other_code(write, t
 
 
 @pytest.mark.processes
-def test_all_four_kinds_give_the_same_run_on_both_engines(tmp_path):
+def test_users_parts_and_options_give_the_same_run_on_both_engines(tmp_path):
     shutil.copytree(EXAMPLES, tmp_path, dirs_exist_ok=True)
     (tmp_path / "perceptron.py").rename(tmp_path / "models.py")
     (tmp_path / "strategies.py").write_text(
@@ -240,6 +240,14 @@ def test_all_four_kinds_give_the_same_run_on_both_engines(tmp_path):
         "model": "models:Perceptron",
         "surface.solver": "greedy_solver.py:solve",
         "aggregation.strategy": "strategies.py:Counted",
+        "local.algorithm": "proximal.py:FedProx",
+        "uplink.power-control": "threshold_power.py:Threshold",
+        "aggregation.scheduler": "fair_scheduler:ProportionalFair",
+        "channel.model": "nakagami_channel.py:Nakagami",
+        "aggregation.participation": 0.8,
+        "options.mu": 0.5,
+        "options.m": 3,
+        "local.steps": 3,
         "rounds": 8,
     }
     for engine in ("ray", "local"):
