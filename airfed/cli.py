@@ -12,6 +12,7 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
+from airfed.deployment.commands import app as deployment_commands
 from airfed.environment import QUIET_FLOWER
 from airfed.presets import describe_presets
 from experiment.errors import AirfedError, explained
@@ -193,26 +194,7 @@ def transmit(
     transmit_files(run_dir, images, snr_db, out, device, seed, console)
 
 
-@app.command()
-def federate(
-    out: Annotated[
-        Path, typer.Argument(metavar="DIR", help="A new folder, for one folder a host.")
-    ],
-    host: Annotated[str, typer.Option(help="The server's name or IP address, as nodes reach it.")],
-    nodes: Annotated[int, typer.Option(min=1, max=1000, help="How many nodes there are.")],
-    name: Annotated[str, typer.Option(help="The connection to add to Flower's config.")] = "lab",
-    port: Annotated[
-        int,
-        typer.Option(
-            min=1, max=64_000, help="The server's. Node p uses this + 1 + p on its loopback."
-        ),
-    ] = 18443,
-) -> None:
-    """Write a deployment's certificates, keys, connection entry and start commands."""
-    from airfed.deployment.bundle import write_federation
-    from experiment.storage import user_path
-
-    console.print(write_federation(user_path(out), name, host, port, nodes))
+app.add_typer(deployment_commands)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""A real SuperLink and real SuperNodes on this machine, with TLS and node authentication."""
+"""A real server and real nodes on this machine, as `airfed federate` sets them up."""
 
 import os
 import subprocess
@@ -8,15 +8,20 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import IO
 
 import numpy as np
+import psutil
 from PIL import Image
 
+from airfed import ROOT
 from airfed.engines import warden
 from airfed.engines.ray import free_port
 from airfed.environment import flower_environment
 from client_app.data.hosting import Hosting, load_node_data
+from experiment.layout import RunLayout
 from experiment.settings import Settings
+from experiment.storage import read_json
 
 NAME = "testbed"
 SUBNET = "10.77.0"
@@ -27,52 +32,75 @@ class Testbed:
 
     __test__ = False  # not for pytest to collect
 
-    def __init__(self, root: Path, nodes: int, namespaces: bool) -> None:
+    def __init__(self, root: Path, nodes: int, namespaces: bool, code: Path = ROOT) -> None:
+        """Every host runs the airfed in the checkout `code`."""
         self.root, self.bundle = root, root / "federation"
         self.nodes = [f"node-{partition}" for partition in range(nodes)]
+        self.host = f"{SUBNET}.1" if namespaces else "127.0.0.1"
+        self.port = free_port() % 10_000 + 20_000
         self._namespace = f"airfed{os.getpid()}-" if namespaces else None
         self._running: dict[str, subprocess.Popen[bytes]] = {}
+        self._log_starts: dict[str, int] = {}
         self._environment = flower_environment() | {
             "FLWR_HOME": str(root / "flower"),
+            "PYTHONPATH": str(code),
             "no_proxy": "*",
         }
 
     @contextmanager
     def open(self) -> Iterator["Testbed"]:
-        """Write the federation, start its SuperLink and register the nodes' keys."""
+        """Write the federation, start its server and register the nodes' keys."""
         self.root.mkdir(parents=True, exist_ok=True)
         with ExitStack() as cleanup:
             if self._namespace:
                 self._build_network(cleanup)
             cleanup.callback(self._kill_all)
-            address = f"{SUBNET}.1" if self._namespace else "127.0.0.1"
-            where = ["--host", address, "--port", str(free_port() % 10_000 + 20_000)]
-            self.run(
-                "airfed",
-                "federate",
-                self.bundle,
-                *where,
-                "--nodes",
-                len(self.nodes),
-                "--name",
-                NAME,
-            )
+            where = ["--host", self.host, "--port", self.port, "--name", NAME]
+            self.run("airfed", "federate", self.bundle, *where, "--nodes", len(self.nodes))
             self.start("server")
-            wait_until(lambda: self.run("flwr", "list", NAME, check=False).returncode == 0)
-            self.run(self.bundle / "operator" / "register.sh")
+            self.await_log("server", "Uvicorn running")
+            register = self.bundle / "operator" / "register.sh"
+            wait_until(lambda: self.run(register, check=False).returncode == 0, seconds=60)
             yield self
 
     def start(self, host: str, *arguments: object) -> None:
-        """Run the host's start.sh, with a cache of its own."""
-        command = self._on(host, self.bundle / host / "start.sh", *arguments)
+        """Run the host's start.sh."""
+        self.start_program(host, self.bundle / host / "start.sh", *arguments)
+
+    def start_program(self, host: str, *command: object) -> None:
+        """Run it in the host's folder, with a cache of its own."""
         with self.log(host).open("ab") as log:
+            self._log_starts[host] = log.tell()
             self._running[host] = subprocess.Popen(
-                [sys.executable, "-P", warden.__file__, tempfile.mkdtemp(), *command],
+                [
+                    sys.executable,
+                    "-P",
+                    warden.__file__,
+                    tempfile.mkdtemp(),
+                    *self._on(host, *command),
+                ],
                 env=self._environment | {"AIRFED_CACHE": str(self.bundle / host / "cache")},
+                cwd=self.bundle / host,
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
             )
+
+    def output(self, host: str) -> str:
+        """Since it was last started."""
+        return self.log(host).read_bytes()[self._log_starts[host] :].decode(errors="replace")
+
+    def await_log(self, host: str, text: str) -> None:
+        wait_until(lambda: text in self.output(host) or not self.is_running(host))
+        if text not in self.output(host):
+            raise RuntimeError(f"{host} has ended:\n{self.output(host)}")
+
+    def processes(self, host: str) -> list[psutil.Process]:
+        return psutil.Process(self._running[host].pid).children(recursive=True)
+
+    def node_state(self, partition: int, run: RunLayout) -> RunLayout:
+        tag = read_json(run.manifest)["tag"]
+        return RunLayout(self.bundle / self.nodes[partition] / "state" / tag)
 
     def kill(self, host: str) -> None:
         """End all of the host's processes at once, as a power cut would."""
@@ -84,12 +112,12 @@ class Testbed:
     def log(self, host: str) -> Path:
         return self.root / f"{host}.log"
 
-    def launch(self, *command: object) -> subprocess.Popen[str]:
+    def launch(self, *command: object, log: IO[str] | None = None) -> subprocess.Popen[str]:
         """Start a command as the operator, on the server's host."""
         return subprocess.Popen(
             self._on("server", *command),
             env=self._environment,
-            stdout=subprocess.PIPE,
+            stdout=log or subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
         )
@@ -127,6 +155,11 @@ class Testbed:
             ip(f"-n {server} link add {host} up master lan type veth peer name eth0 netns {node}")
             ip(f"-n {node} address add {SUBNET}.{number}/24 dev eth0")
             ip(f"-n {node} link set eth0 up")
+
+
+def airfed_run(preset: str, layout: RunLayout, *assignments: str) -> list[object]:
+    sets = [f"--set={assignment}" for assignment in assignments]
+    return ["airfed", "run", preset, "--superlink", NAME, "--out", layout.root, *sets]
 
 
 def export_shards(settings: Settings, folder: Path) -> list[tuple[Path, Path]]:

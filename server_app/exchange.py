@@ -4,6 +4,9 @@ import time
 
 from flwr.app import Message
 from flwr.serverapp import Grid
+from flwr.superlink.grid import HttpGrid
+
+from server_app.courier import courier_of
 
 # `Grid.send_and_receive` sleeps up to 3 s between polls.
 FIRST_POLL_SECONDS, SLOWEST_POLL_SECONDS = 0.01, 0.25
@@ -12,11 +15,12 @@ FIRST_POLL_SECONDS, SLOWEST_POLL_SECONDS = 0.01, 0.25
 def exchange(grid: Grid, messages: list[Message], timeout: float) -> list[Message]:
     """Return the replies that come within `timeout` seconds, each from the node that was asked."""
     start = time.monotonic()
-    ids = grid.push_messages(messages) if messages else []
+    post = courier_of(grid) if isinstance(grid, HttpGrid) else grid
+    ids = post.push_messages(messages) if messages else []
     pending = {id_: message for id_, message in zip(ids, messages, strict=False) if id_}
     replies = []
     while pending:
-        for reply in grid.pull_messages(list(pending)):
+        for reply in post.pull_messages(list(pending)):
             if asked := pending.pop(reply.metadata.reply_to_message_id, None):
                 # For a dead node the SuperLink sends an error in its own name.
                 replies.append(Message(reply.error, reply_to=asked) if reply.has_error() else reply)

@@ -105,8 +105,8 @@ class Federation:
         if node.code != code_fingerprint():
             raise FederationError(
                 f"The node with partition-id {node.partition} runs other code than the server "
-                f"({node.code} against {code_fingerprint()}). Start SuperLink and SuperNodes "
-                "outside any other checkout of airfed."
+                f"({node.code} against {code_fingerprint()}). Install the same airfed on every "
+                "host, restart its node, and start Flower outside any other checkout."
             )
         if keys := edited(self.extensions, node.extensions):
             raise FederationError(

@@ -12,8 +12,7 @@ import pytest
 from airfed.engines.ray import private_superlink
 from experiment.config import make_settings, to_toml
 from experiment.layout import RunLayout
-from scripts.rehearse_deployment import matches_simulation, turns_a_stranger_away
-from scripts.testbed import Testbed, wait_until
+from scripts.testbed import wait_until
 from server_app.metrics_log import read_metrics
 from tests.support import Results, airfed_command, as_sets, preset, run
 
@@ -97,10 +96,3 @@ def test_ctrl_c_leaves_no_process_and_a_dead_worker_fails_the_run(
     assert launcher.returncode == 1
     assert not layout.summary.exists()
     assert not psutil.wait_procs(started, timeout=5)[1]
-
-
-def test_a_deployment_with_tls_and_authentication(tmp_path):
-    with Testbed(tmp_path, nodes=2, namespaces=False).open() as bed:
-        turns_a_stranger_away(bed)
-        matches_simulation(bed, "quickstart", rounds=2)
-    assert Results(tmp_path / "quickstart").column("heard").tolist() == [2, 2]

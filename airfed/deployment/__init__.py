@@ -1,1 +1,1 @@
-"""Setting up a federation of real machines."""
+"""Setting up and operating a federation of real machines."""

@@ -1,6 +1,7 @@
-"""A federation's own certificate authority, its server's certificate, and its nodes' keys."""
+"""A federation's certificate authority, server certificate, node keys and operator's token."""
 
 import ipaddress
+import secrets
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -12,10 +13,19 @@ from cryptography.hazmat.primitives.serialization import (
     NoEncryption,
     PrivateFormat,
     PublicFormat,
+    load_pem_private_key,
 )
 
 LIFETIME = timedelta(days=825)
+AUTHORITY_LIFETIME = timedelta(days=7300)
 CLOCK_SKEW = timedelta(days=1)
+AUTHORITY_NAME = "airfed authority"
+
+
+@dataclass(frozen=True)
+class Authority:
+    certificate: bytes
+    key: bytes
 
 
 @dataclass(frozen=True)
@@ -25,53 +35,27 @@ class ServerCredentials:
     key: bytes
 
 
-def issue_server_credentials(hosts: list[str]) -> ServerCredentials:
-    """The authority's key signs this one certificate and is not kept, so it cannot be stolen."""
-    authority_key, server_key = _new_key(), _new_key()
-    issuer = _name("airfed authority")
-    now = datetime.now(UTC)
+def new_authority() -> Authority:
+    key = _new_key()
+    return Authority(_sign(_draft(AUTHORITY_NAME, key, AUTHORITY_LIFETIME, key), key), _pem(key))
 
-    def draft(
-        subject: x509.Name, key: ec.EllipticCurvePrivateKey, ca: bool
-    ) -> x509.CertificateBuilder:
-        usage = x509.KeyUsage(
-            digital_signature=True,
-            key_cert_sign=ca,
-            crl_sign=ca,
-            content_commitment=False,
-            key_encipherment=False,
-            data_encipherment=False,
-            key_agreement=False,
-            encipher_only=False,
-            decipher_only=False,
-        )
-        signer = x509.AuthorityKeyIdentifier.from_issuer_public_key(authority_key.public_key())
-        return (
-            x509.CertificateBuilder()
-            .subject_name(subject)
-            .issuer_name(issuer)
-            .public_key(key.public_key())
-            .serial_number(x509.random_serial_number())
-            .not_valid_before(now - CLOCK_SKEW)
-            .not_valid_after(now + LIFETIME)
-            .add_extension(x509.BasicConstraints(ca=ca, path_length=None), critical=True)
-            .add_extension(usage, critical=True)
-            .add_extension(
-                x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False
-            )
-            .add_extension(signer, critical=False)
-        )
 
+def issue_server_credentials(
+    hosts: list[str], authority: Authority | None = None
+) -> ServerCredentials:
+    """Without an `authority`, a new one signs this one certificate and is not kept."""
+    authority, key = authority or new_authority(), _new_key()
+    signer = load_pem_private_key(authority.key, password=None)
+    if not isinstance(signer, ec.EllipticCurvePrivateKey):
+        raise ValueError("the authority's key is not an elliptic-curve key")
     names = x509.SubjectAlternativeName([_host_name(host) for host in dict.fromkeys(hosts)])
-    drafts = (
-        draft(issuer, authority_key, ca=True),
-        draft(_name("airfed server"), server_key, ca=False).add_extension(names, critical=False),
-    )
-    authority, server = (
-        d.sign(authority_key, hashes.SHA384()).public_bytes(Encoding.PEM) for d in drafts
-    )
-    key = server_key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-    return ServerCredentials(authority, server, key)
+    draft = _draft("airfed server", key, LIFETIME, signer).add_extension(names, critical=False)
+    return ServerCredentials(authority.certificate, _sign(draft, signer), _pem(key))
+
+
+def new_token() -> str:
+    """In one letter case, since nginx's `map` ignores case."""
+    return secrets.token_hex(32)
 
 
 def new_node_key() -> tuple[bytes, bytes]:
@@ -81,6 +65,48 @@ def new_node_key() -> tuple[bytes, bytes]:
         key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()),
         key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH),
     )
+
+
+def _draft(
+    subject: str,
+    key: ec.EllipticCurvePrivateKey,
+    lifetime: timedelta,
+    signer: ec.EllipticCurvePrivateKey,
+) -> x509.CertificateBuilder:
+    is_authority, now = key is signer, datetime.now(UTC)
+    usage = x509.KeyUsage(
+        digital_signature=True,
+        key_cert_sign=is_authority,
+        crl_sign=is_authority,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
+    signer_id = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
+    return (
+        x509.CertificateBuilder()
+        .subject_name(_name(subject))
+        .issuer_name(_name(AUTHORITY_NAME))
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - CLOCK_SKEW)
+        .not_valid_after(now + lifetime)
+        .add_extension(x509.BasicConstraints(ca=is_authority, path_length=None), critical=True)
+        .add_extension(usage, critical=True)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+        .add_extension(signer_id, critical=False)
+    )
+
+
+def _sign(draft: x509.CertificateBuilder, signer: ec.EllipticCurvePrivateKey) -> bytes:
+    return draft.sign(signer, hashes.SHA384()).public_bytes(Encoding.PEM)
+
+
+def _pem(key: ec.EllipticCurvePrivateKey) -> bytes:
+    return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
 
 
 def _new_key() -> ec.EllipticCurvePrivateKey:

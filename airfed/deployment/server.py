@@ -1,0 +1,97 @@
+"""`airfed server`: a SuperLink on the loopback, and nginx as its only way in."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from airfed.deployment.bundle import LOOPBACK_HOSTS
+from airfed.deployment.folders import ServerConfig, read_file, read_token, sole_use, write_files
+from airfed.deployment.templates import render
+from airfed.engines import warden
+from airfed.engines.ray import free_port, wait_for_port
+from airfed.environment import flower_environment
+from experiment.errors import AirfedError
+
+TLS_FILES = ("ca.crt", "server.pem", "server.key")
+POLL_SECONDS = 0.2
+
+
+def serve(folder: Path, bind: str | None = None) -> None:
+    """Run both until either ends."""
+    config, token, nginx = ServerConfig.read(folder), read_token(folder), find_nginx()
+    bind = bind or ("127.0.0.1" if config.host in LOOPBACK_HOSTS else "0.0.0.0")
+    inner_port = free_port()
+    proxy_files = {name: read_file(folder / name) for name in TLS_FILES}
+    proxy_files["nginx.conf"] = render(
+        "nginx.conf", token=token, bind=bind, port=config.port, inner_port=inner_port
+    )
+    with (
+        sole_use(folder),
+        _running(_superlink_command(inner_port), folder, _scratch()) as superlink,
+    ):
+        if not wait_for_port(inner_port, superlink):
+            raise AirfedError("The SuperLink did not start. Its output above says why.")
+        scratch = _scratch()
+        write_files(scratch, proxy_files)
+        with _running([nginx, "-p", str(scratch), "-c", "nginx.conf"], folder, scratch) as proxy:
+            while proxy.poll() is None and not (scratch / "nginx.pid").exists():
+                time.sleep(POLL_SECONDS)
+            if proxy.poll() is None:
+                print(f"Serving {config.address} on {bind}.", flush=True)
+            while superlink.poll() is None and proxy.poll() is None:
+                time.sleep(POLL_SECONDS)
+            ended = "The SuperLink" if proxy.poll() is None else "nginx"
+            raise AirfedError(f"{ended} has ended. Its output above says why.")
+
+
+def find_nginx() -> str:
+    path = os.pathsep.join(
+        [flower_environment()["PATH"], "/usr/sbin"]
+    )  # Debian's, off users' paths
+    if not (nginx := shutil.which("nginx", path=path)):
+        raise AirfedError(
+            "The server needs nginx, which keeps strangers from commanding it. Install it with "
+            "`apt-get install nginx` or `conda install -c conda-forge nginx`."
+        )
+    return nginx
+
+
+def _superlink_command(port: int) -> list[str]:
+    return [
+        "flower-superlink",
+        "--host=127.0.0.1",
+        f"--port={port}",
+        # Given a path, Flower pastes the folder's name into a URL, where ? and % mean other things.
+        "--database=sqlite:///link.db",
+        "--ssl-ca-certfile=ca.crt",
+        "--ssl-certfile=server.pem",
+        "--ssl-keyfile=server.key",
+        "--enable-supernode-auth",
+        "--disable-runtime-dependency-installation",
+    ]
+
+
+def _scratch() -> Path:
+    return Path(tempfile.mkdtemp(prefix="airfed-"))
+
+
+@contextmanager
+def _running(command: list[str], folder: Path, scratch: Path) -> Iterator[subprocess.Popen[bytes]]:
+    """However this process ends, the warden ends the command and removes `scratch`."""
+    with subprocess.Popen(
+        [sys.executable, "-P", warden.__file__, str(scratch), *command],
+        env=flower_environment() | {"FLWR_HOME": str(folder / "flower")},
+        cwd=folder,
+        stdin=subprocess.PIPE,
+        start_new_session=True,
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.communicate()

@@ -1,0 +1,14 @@
+"""The texts of start scripts, service files and the proxy's configuration."""
+
+from pathlib import Path
+
+from jinja2 import StrictUndefined, Template
+
+
+def render(template: str, **values: object) -> bytes:
+    text = Path(__file__).with_name(template).read_text(encoding="utf-8")
+    return (
+        Template(text, undefined=StrictUndefined, keep_trailing_newline=True)
+        .render(values)
+        .encode()
+    )

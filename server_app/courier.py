@@ -1,0 +1,141 @@
+"""Carrying a deployment's exchanges over a real network.
+
+`HttpGrid.pull_messages` sleeps a second if it finds a reply half uploaded, and three minutes if its
+sender has died. This asks the grid's own client instead, and never waits. With wire.py, it is all
+that the server uses of Flower's internals. tests/test_deployment.py tries it on a real SuperLink.
+"""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from flwr.app import Error, Message
+from flwr.common.constant import ErrorCode
+from flwr.proto import message_pb2 as proto
+from flwr.proto.runtime_pb2 import PullAppMessagesRequest, PushAppMessagesRequest
+from flwr.superlink.grid import HttpGrid
+
+from server_app.wire import Download, announce_inline, fits_inline
+
+Item = TypeVar("Item")
+
+POLL_SECONDS = 0.04  # quicker polls would keep the SuperLink from serving the nodes
+ROLL_CALL_SECONDS = 1.0
+MOST_IN_REQUEST = 32
+
+
+@dataclass
+class Errand:
+    question: Message
+    sent: Message
+    """The question, or its repetition."""
+    session: str | None
+    """When the node had connected, as of the sending. None once it has been seen absent."""
+    download: Download | None = None
+
+    @property
+    def node(self) -> int:
+        return self.question.metadata.dst_node_id
+
+
+class Courier:
+    """Stands in for the grid. A node that connects anew gets its open question again."""
+
+    def __init__(self, grid: HttpGrid) -> None:
+        self._grid, self._client = grid, grid._runtime_client
+        self._run: dict[str, Any] = {"node": grid.node, "run_id": grid.run.run_id}
+        self._errands: dict[str, Errand] = {}
+        self._takes_inline: set[tuple[int, str | None]] = set()
+        """By node and session, since another program may come back with a node's key."""
+        self._call_roll()
+
+    def push_messages(self, messages: list[Message]) -> list[str]:
+        """Begin an exchange. A message that the SuperLink refuses has an empty id."""
+        self._call_roll()
+        errands = [Errand(m, m, self._sessions.get(m.metadata.dst_node_id)) for m in messages]
+        inline, by_objects = list[Message](), list[Message]()
+        for errand in errands:
+            knows_how = (errand.node, errand.session) in self._takes_inline
+            (inline if knows_how and fits_inline(errand.sent) else by_objects).append(errand.sent)
+        accepted = {*self._push_inline(inline), *self._grid.push_messages(by_objects)}
+        ids = [message.metadata.message_id for message in messages]
+        self._errands = dict(zip(ids, errands, strict=True))
+        return [id_ if id_ in accepted else "" for id_ in ids]
+
+    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
+        time.sleep(POLL_SECONDS)
+        errands = [self._errands[id_] for id_ in message_ids]
+        if due := time.monotonic() - self._last_roll_call > ROLL_CALL_SECONDS:
+            self._call_roll()
+        for batch in _batches([errand for errand in errands if not errand.download]):
+            self._take_announcements(batch)
+        replies = (self._collect(e) or (self._chase(e) if due else None) for e in errands)
+        return [reply for reply in replies if reply]
+
+    def _call_roll(self) -> None:
+        self._last_roll_call = time.monotonic()
+        self._sessions = {node.node_id: node.last_activated_at for node in self._grid.get_nodes()}
+
+    def _push_inline(self, messages: list[Message]) -> Iterator[str]:
+        for batch in _batches(messages):
+            announcements, trees = zip(*map(announce_inline, batch), strict=True)
+            request = PushAppMessagesRequest(
+                messages_list=announcements, message_object_trees=trees
+            )
+            yield from self._client.PushMessages(request).message_ids
+
+    def _take_announcements(self, errands: Sequence[Errand]) -> None:
+        waiting = {errand.sent.metadata.message_id: errand for errand in errands}
+        got = self._client.PullMessages(PullAppMessagesRequest(message_ids=waiting))
+        for announced, tree in zip(got.messages_list, got.message_object_trees, strict=True):
+            if errand := waiting.get(announced.metadata.reply_to_message_id):
+                errand.download = Download(announced, tree)
+                if announced.error.code == ErrorCode.NODE_UNAVAILABLE:
+                    errand.session = None  # it may be back by the next roll call
+                elif errand.download.sender_takes_inline:
+                    self._takes_inline.add((errand.node, errand.session))
+
+    def _collect(self, errand: Errand) -> Message | None:
+        if not (errand.session and errand.download):
+            return None
+        if not (reply := errand.download.advance(self._pull_object)):
+            return None
+        if not errand.download.is_inline:
+            id_ = reply.metadata.message_id
+            request = proto.ConfirmMessageReceivedRequest(message_object_id=id_, **self._run)
+            self._client.ConfirmMessageReceived(request)
+        if reply.has_error():
+            return Message(reply.error, reply_to=errand.question)
+        return Message(reply.content, reply_to=errand.question)
+
+    def _pull_object(self, id_: str) -> proto.PullObjectResponse:
+        return self._client.PullObject(proto.PullObjectRequest(object_id=id_, **self._run))
+
+    def _chase(self, errand: Errand) -> Message | None:
+        """Return an error if no reply can come."""
+        session, about = self._sessions.get(errand.node), errand.question.metadata
+        if session and session == errand.session:
+            return None
+        # Once, lest the question be what kills the node. It names the state to start from.
+        if session and errand.sent is errand.question:
+            content, kind = errand.question.content, about.message_type
+            errand.sent = Message(
+                content, errand.node, kind, ttl=about.ttl, group_id=about.group_id
+            )
+            errand.session, errand.download = session, None
+            self._grid.push_messages([errand.sent])
+            return None
+        gone = Error(ErrorCode.NODE_UNAVAILABLE, "it lost its connection before it had replied")
+        return Message(gone, reply_to=errand.question)
+
+
+@lru_cache(maxsize=1)
+def courier_of(grid: HttpGrid) -> Courier:
+    """One for the run, which remembers what the nodes take."""
+    return Courier(grid)
+
+
+def _batches(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
+    return (items[at : at + MOST_IN_REQUEST] for at in range(0, len(items), MOST_IN_REQUEST))

@@ -1,0 +1,76 @@
+"""Messages as they cross a real SuperLink. The server and airfed's own node share this.
+
+Flower announces a message, and then moves its objects one by one: a dozen requests each way, at
+some 15 ms of the SuperLink's time apiece. The announcement has a field for content too, which the
+SuperLink passes on. Between parties that know of it, a small message travels there, inline.
+"""
+
+from collections.abc import Callable
+
+from flwr.app import ConfigRecord, Error, Message, RecordDict
+from flwr.app.message import make_message
+from flwr.common.constant import ErrorCode
+from flwr.common.serde import message_from_proto, message_to_proto
+from flwr.proto import message_pb2 as proto
+from flwr.supercore.inflatable.inflatable_object import iterate_object_tree
+from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
+from google.protobuf.message import DecodeError
+
+MOST_INLINE_BYTES = 8 * 2**20
+OFFER = "takes-inline"
+
+
+def fits_inline(message: Message) -> bool:
+    if not (message.has_content() and message.content):
+        return False
+    return sum(record.count_bytes() for record in message.content.values()) <= MOST_INLINE_BYTES
+
+
+def announce_inline(message: Message) -> tuple[proto.Message, proto.ObjectTree]:
+    """The tree's one object is never uploaded. The SuperLink forgets it when the run ends."""
+    id_ = vars(message.metadata)["_message_id"] = message.object_id
+    return message_to_proto(message), proto.ObjectTree(object_id=id_)
+
+
+def announce_with_offer(message: Message) -> proto.Message:
+    """For a message whose objects follow. Flower's own grid overlooks the offer."""
+    if message.has_content():
+        message = make_message(message.metadata, RecordDict({OFFER: ConfigRecord()}))
+    return message_to_proto(message)
+
+
+class Download:
+    """A message that has been announced, and those of its objects that have come."""
+
+    def __init__(self, announced: proto.Message, tree: proto.ObjectTree) -> None:
+        self._announced, self._tree = message_from_proto(announced), tree
+        self.metadata = self._announced.metadata
+        self.sender_takes_inline = bool(announced.content.items)
+        self.is_inline = self.sender_takes_inline and not tree.children
+        # The announcement says all that the topmost object does.
+        below = (part.object_id for child in tree.children for part in iterate_object_tree(child))
+        self._missing = list(dict.fromkeys(below))
+        self._contents: dict[str, bytes] = {}
+
+    def advance(self, pull: Callable[[str], proto.PullObjectResponse]) -> Message | None:
+        """Fetch what is there, and return the message if that was all. It may carry an error."""
+        if self.is_inline or self._announced.has_error():
+            return self._announced
+        while self._missing:
+            response = pull(self._missing[0])
+            if not response.object_found:
+                return self._failure("its upload was given up")
+            if not response.object_available:
+                return None
+            self._contents[self._missing.pop(0)] = response.object_content
+        try:
+            (top,) = self._tree.children
+            content = inflate_object_from_contents(top.object_id, self._contents)
+        except (DecodeError, KeyError, TypeError, ValueError):
+            content = None
+        if not isinstance(content, RecordDict):
+            return self._failure("its message is malformed")
+        return make_message(self.metadata, content)
+
+    def _failure(self, reason: str) -> Message:
+        return make_message(self.metadata, error=Error(ErrorCode.MESSAGE_UNAVAILABLE, reason))

@@ -1,0 +1,205 @@
+"""One real deployment on the loopback: nginx, a SuperLink, airfed's node and Flower's.
+
+Starting it takes most of the time, so one test makes every check. They also try what
+airfed/deployment/flower.py, server_app/wire.py and server_app/courier.py assume of Flower.
+"""
+
+import http.client
+import ssl
+import time
+from types import SimpleNamespace
+
+import httpx
+import psutil
+import pytest
+from cryptography.hazmat.primitives.serialization import load_ssh_private_key
+from fastapi.routing import iter_route_contexts
+from flwr.supercore.routers.runtime import create_runtime_router, responses_router
+from flwr.superlink.routers.control import router as control_router
+from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
+
+from airfed.deployment import membership
+from airfed.deployment.credentials import new_node_key
+from airfed.deployment.flower import Fleet
+from airfed.deployment.folders import read_token
+from airfed.deployment.link import Link
+from airfed.deployment.network import TurnedAwayError
+from airfed.deployment.node import WarmNode
+from airfed.deployment.operator import Operator
+from airfed.deployment.status import describe_status
+from airfed.engines.ray import free_port
+from airfed.engines.superlink import Connection
+from airfed.environment import flower_environment
+from airfed.job import Job
+from experiment.config import make_settings
+from experiment.layout import RunLayout
+from scripts.testbed import NAME, Testbed, wait_until
+from scripts.weights import file_difference
+from server_app.metrics_log import read_metrics
+from tests.support import run
+
+pytestmark = [pytest.mark.processes, pytest.mark.usefixtures("no_report")]
+
+AWKWARD_FOLDER = """a "b' $c?%41\\"""
+
+
+def test_a_deployment(tiny, blobs, tmp_path, monkeypatch):
+    bed = Testbed(tmp_path / AWKWARD_FOLDER, nodes=2, namespaces=False)
+    monkeypatch.setenv("FLWR_HOME", str(bed.root / "flower"))
+    monkeypatch.setenv("no_proxy", "*")
+    values = tiny | {"devices": 2, "faults.join-seconds": 200}
+    with bed.open():
+        bed.start("node-0", "--allow", blobs)
+        only_the_operator_commands(bed)
+        both_kinds_of_node_match_the_simulation(bed, values | {"rounds": 1}, tmp_path)
+        only_the_proxy_could_listen_beyond_the_loopback(bed)
+        an_unlucky_node_costs_no_more_than_the_timeout(bed, values, monkeypatch)
+        revoked_and_unknown_keys_are_turned_away(bed, monkeypatch)
+        started = bed.processes("server")
+        started[0].kill()  # `airfed server` alone
+        assert not psutil.wait_procs(started, timeout=20)[1]
+    assert (bed.bundle / "server" / "link.db").exists()
+
+
+def only_the_operator_commands(bed):
+    control = [route.path for route in control_router.routes]
+    inner = [*create_runtime_router("SuperLink").routes, *responses_router.routes]
+    runtime = [route.path for route in iter_route_contexts(inner)]
+    assert "/v1/control/start-run" in control
+    assert "/v1/runtime/acquire-task" in runtime
+    others = ["/", "/docs", "/openapi.json", "/health"]
+    roundabout = [f"/v1/fleet/{up}/control/list-runs" for up in ("..", "%2e%2e", "x/../..")]
+    token = read_token(bed.bundle / "operator")
+    key = load_ssh_private_key((bed.bundle / "node-0" / "node.key").read_bytes(), None)
+    signed = SimpleNamespace(request=httpx.Request("POST", "https://127.0.0.1"))
+    NodeAuthHttpInterceptor(key, key.public_key()).intercept(signed, lambda _: None)
+    node = {name: value for name, value in signed.request.headers.items() if "flwr" in name}
+    assert len(node) == 3
+    operator = {"Authorization": f"Bearer {token}"}
+    wrong = [{"Authorization": f"Bearer {guess}"} for guess in ("", token[:-1], token + "0")]
+
+    trust = ssl.create_default_context(cafile=bed.bundle / "operator" / "ca.crt")
+    connection = http.client.HTTPSConnection(bed.host, bed.port, context=trust, timeout=60)
+
+    def status(path, headers):  # httpx would tidy the roundabout paths
+        connection.request("POST", path, b"", headers | {"Content-Type": "application/protobuf"})
+        with connection.getresponse() as response:
+            response.read()
+            return response.status
+
+    logged = bed.output("server")
+    for path in (*control, *runtime, *others, *roundabout):
+        assert {status(path, headers) for headers in ({}, node, *wrong)} == {403}, path
+    for path in (*runtime, *others):
+        assert status(path, operator) == 403, path
+    assert "/v1/control" not in bed.output("server").removeprefix(logged)  # none got through
+    assert status("/v1/control/list-runs", operator) == 200
+    assert status("/v1/fleet/pull-messages", {}) == 401
+    connection.close()
+
+
+def both_kinds_of_node_match_the_simulation(bed, values, tmp_path):
+    state = tmp_path / "stock"
+    bed.start_program(
+        "node-1",
+        *("flower-supernode", "--superlink", f"{bed.host}:{bed.port}", "--port", free_port()),
+        *("--root-certificates", "ca.crt", "--auth-supernode-private-key", "node.key"),
+        *("--node-config", f"partition-id=1 num-partitions=2 state-dir='{state}'"),
+    )
+    deployed = RunLayout(bed.root / "both")
+    connection, run_id = submit(values, deployed)
+    expected = run(tmp_path / "simulated", values).layout
+    connection.wait(run_id, print)
+    warm = bed.node_state(0, deployed)
+    assert file_difference(deployed.shared_weights, expected.shared_weights) < 1e-6
+    for device, on_node in enumerate([warm, RunLayout(state / warm.root.name)]):
+        personal = on_node.personal_weights(device), expected.personal_weights(device)
+        assert file_difference(*personal) < 1e-6
+    assert not list((bed.bundle / "node-0").rglob("*.py"))  # it fetched no app
+
+
+def only_the_proxy_could_listen_beyond_the_loopback(bed):
+    def listening(host):
+        return {
+            (process.name(), *socket.laddr)
+            for process in bed.processes(host)
+            for socket in process.net_connections()
+            if socket.status == psutil.CONN_LISTEN
+        }
+
+    proxy, others = ("nginx", bed.host, bed.port), listening("server")
+    others.remove(proxy)
+    assert [address for _, address, _ in others] == ["127.0.0.1"]
+    assert not listening("node-0")
+
+
+def an_unlucky_node_costs_no_more_than_the_timeout(bed, values, monkeypatch):
+    """This process plays node 1, with a key that replaces the stock node's."""
+    bed.kill("node-1")
+    folder, layout, timeout = bed.bundle / "node-1", RunLayout(bed.root / "unlucky"), 8
+    membership.revoke_node(Operator.open(bed.bundle), "node-1", replace=True)
+    node = WarmNode(folder, allowed=[values["data.train"]])
+    fleet = Fleet(node.config.address, folder / "ca.crt", folder / "node.key")
+    link = Link(fleet, folder / "node.id")
+    with link.connected():
+        connection, run_id = submit(
+            values | {"rounds": 99, "faults.timeout-seconds": timeout}, layout
+        )
+
+        # Every receipt is lost once, the announcement's after the server has taken it.
+        for step, call in enumerate(fleet.upload(node.answer(link.receive()), inline=False)):
+            call()
+            time.sleep(0 if step else 1)
+            call()
+
+        # Round 1's question is lost on its way, and comes again.
+        wait_until(lambda: fleet.claim(link.node_id), seconds=60)
+        with monkeypatch.context() as patch:
+            patch.setattr(fleet, "claim", cut_once(fleet.claim))
+            question = link.receive()
+        link.send(node.answer(question))
+
+        # Round 2's upload breaks off.
+        next(fleet.upload(node.answer(link.receive()), inline=False))()
+        link.send(node.answer(link.receive()))
+        wait_until(lambda: len(read_metrics(layout)) >= 3)
+
+        lines = read_metrics(layout)
+        assert [line["heard"] for line in lines[:3]] == [2, 1, 2]
+        assert lines[1]["seconds"] < 2 * timeout  # Flower's own grid waits for 180 s
+        wait_until(lambda: "Node 1 failed in round 2" in describe_status(NAME), seconds=30)
+        status = describe_status(NAME)
+        assert "2 of 2 nodes connected.\n  node-0: connected since" in status
+        connection.stop(run_id)
+        assert ": stopped." in describe_status(NAME)
+
+
+def revoked_and_unknown_keys_are_turned_away(bed, monkeypatch):
+    membership.revoke_node(Operator.open(bed.bundle), "node-0")
+    wait_until(lambda: not bed.is_running("node-0"), seconds=60)
+    assert bed.output("node-0").splitlines()[-1].startswith("Error: The server does not admit")
+
+    folder = bed.bundle / "node-0"
+    with pytest.raises(TurnedAwayError):
+        WarmNode(folder).serve()
+    monkeypatch.setattr("airfed.deployment.link.ADMISSION_SECONDS", 0)
+    (folder / "node.id").unlink()
+    (folder / "node.key").write_bytes(new_node_key()[0])
+    with pytest.raises(TurnedAwayError):
+        WarmNode(folder).serve()
+
+
+def cut_once(call):
+    failures = [httpx.ReadError("cut")]
+
+    def flaky(*arguments):
+        if failures:
+            raise failures.pop()
+        return call(*arguments)
+
+    return flaky
+
+
+def submit(values, layout):
+    connection = Connection(NAME, flower_environment())
+    return connection, connection.submit(Job(make_settings(values), layout.root))
