@@ -7,23 +7,28 @@ that the server uses of Flower's internals. tests/test_deployment.py tries it on
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeVar
 
+import httpx
 from flwr.app import Error, Message
 from flwr.common.constant import ErrorCode
 from flwr.proto import message_pb2 as proto
 from flwr.proto.runtime_pb2 import PullAppMessagesRequest, PushAppMessagesRequest
+from flwr.supercore.inflatable.inflatable_utils import ObjectPushError
+from flwr.supercore.retry import RetryInvoker
 from flwr.superlink.grid import HttpGrid
 
-from server_app.wire import Download, announce_inline, fits_inline
+from server_app.wire import BUSY_TRIES, Download, announce_inline, fits_inline
 
 Item = TypeVar("Item")
 
 POLL_SECONDS = 0.04  # quicker polls would keep the SuperLink from serving the nodes
 ROLL_CALL_SECONDS = 1.0
 MOST_IN_REQUEST = 32
+BUSY_SECONDS = 300
 
 
 @dataclass
@@ -49,6 +54,7 @@ class Courier:
         self._errands: dict[str, Errand] = {}
         self._takes_inline: set[tuple[int, str | None]] = set()
         """By node and session, since another program may come back with a node's key."""
+        _retry_when_busy(grid._retry_invoker)
         self._call_roll()
 
     def push_messages(self, messages: list[Message]) -> list[str]:
@@ -59,7 +65,7 @@ class Courier:
         for errand in errands:
             knows_how = (errand.node, errand.session) in self._takes_inline
             (inline if knows_how and fits_inline(errand.sent) else by_objects).append(errand.sent)
-        accepted = {*self._push_inline(inline), *self._grid.push_messages(by_objects)}
+        accepted = {*self._push_inline(inline), *self._push_objects(by_objects)}
         ids = [message.metadata.message_id for message in messages]
         self._errands = dict(zip(ids, errands, strict=True))
         return [id_ if id_ in accepted else "" for id_ in ids]
@@ -85,6 +91,12 @@ class Courier:
                 messages_list=announcements, message_object_trees=trees
             )
             yield from self._client.PushMessages(request).message_ids
+
+    def _push_objects(self, messages: list[Message]) -> Iterable[str]:
+        for _ in range(BUSY_TRIES - 1):
+            with suppress(ObjectPushError):
+                return self._grid.push_messages(messages)
+        return self._grid.push_messages(messages)
 
     def _take_announcements(self, errands: Sequence[Errand]) -> None:
         waiting = {errand.sent.metadata.message_id: errand for errand in errands}
@@ -125,7 +137,7 @@ class Courier:
                 content, errand.node, kind, ttl=about.ttl, group_id=about.group_id
             )
             errand.session, errand.download = session, None
-            self._grid.push_messages([errand.sent])
+            self._push_objects([errand.sent])
             return None
         gone = Error(ErrorCode.NODE_UNAVAILABLE, "it lost its connection before it had replied")
         return Message(gone, reply_to=errand.question)
@@ -135,6 +147,18 @@ class Courier:
 def courier_of(grid: HttpGrid) -> Courier:
     """One for the run, which remembers what the nodes take."""
     return Courier(grid)
+
+
+def _retry_when_busy(invoker: RetryInvoker) -> None:
+    """Flower ends the run at the first status 500, which a locked database is enough for."""
+    gives_up = invoker.should_giveup
+    assert gives_up
+
+    def is_busy(error: Exception) -> bool:
+        return isinstance(error, httpx.HTTPStatusError) and error.response.status_code == 500
+
+    invoker.should_giveup = lambda error: not is_busy(error) and gives_up(error)
+    invoker.max_time = BUSY_SECONDS
 
 
 def _batches(items: Sequence[Item]) -> Iterator[Sequence[Item]]:

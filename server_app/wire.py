@@ -17,6 +17,7 @@ from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_conte
 from google.protobuf.message import DecodeError
 
 MOST_INLINE_BYTES = 8 * 2**20
+BUSY_TRIES = 3  # the SuperLink turns an object down while its database is locked
 OFFER = "takes-inline"
 
 
@@ -47,14 +48,13 @@ class Download:
         self.metadata = self._announced.metadata
         self.sender_takes_inline = bool(announced.content.items)
         self.is_inline = self.sender_takes_inline and not tree.children
-        # The announcement says all that the topmost object does.
-        below = (part.object_id for child in tree.children for part in iterate_object_tree(child))
-        self._missing = list(dict.fromkeys(below))
+        # The topmost adds nothing, but were it skipped, it could be deleted under its sender.
+        self._missing = list(dict.fromkeys(part.object_id for part in iterate_object_tree(tree)))
         self._contents: dict[str, bytes] = {}
 
     def advance(self, pull: Callable[[str], proto.PullObjectResponse]) -> Message | None:
         """Fetch what is there, and return the message if that was all. It may carry an error."""
-        if self.is_inline or self._announced.has_error():
+        if self.is_inline:
             return self._announced
         while self._missing:
             response = pull(self._missing[0])
@@ -63,6 +63,8 @@ class Download:
             if not response.object_available:
                 return None
             self._contents[self._missing.pop(0)] = response.object_content
+        if self._announced.has_error():
+            return self._announced
         try:
             (top,) = self._tree.children
             content = inflate_object_from_contents(top.object_id, self._contents)

@@ -39,7 +39,7 @@ from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 from airfed.deployment.folders import read_file
 from airfed.deployment.network import describe
 from experiment.errors import FederationError, StorageError
-from server_app.wire import Download, announce_inline, announce_with_offer, fits_inline
+from server_app.wire import BUSY_TRIES, Download, announce_inline, announce_with_offer, fits_inline
 
 DEFAULT_CONFIG: str = cli.DEFAULT_FLOWER_CONFIG_TOML
 APP_FAILED: int = constant.ErrorCode.CLIENT_APP_RAISED_EXCEPTION
@@ -58,7 +58,7 @@ class Fleet:
     def __init__(self, address: str, authority: Path, key_file: Path) -> None:
         key = _read_key(key_file, lambda text: load_ssh_private_key(text, password=None))
         self._public_key = public_key_to_bytes(key.public_key())
-        interceptors = [
+        interceptors: list[Any] = [
             RuntimeVersionHttpInterceptor(component_name="SuperNode"),
             NodeAuthHttpInterceptor(key, key.public_key()),
         ]
@@ -133,7 +133,11 @@ class Fleet:
                 object_id=id_,
                 object_content=objects[id_].deflate(),
             )
-            yield partial(self._client.PushObject, request)
+            yield partial(self._push_object, request)
+
+    def _push_object(self, request: message_pb2.PushObjectRequest) -> bool:
+        """A refusal is no error: it is also the answer to an object that has been stored."""
+        return any(self._client.PushObject(request).stored for _ in range(BUSY_TRIES))
 
     def _announce(
         self, node: Node, reply: message_pb2.Message, tree: message_pb2.ObjectTree

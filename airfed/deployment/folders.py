@@ -17,7 +17,13 @@ from experiment.errors import StorageError
 from experiment.storage import writing
 
 PUBLIC, PRIVATE, PRIVATE_EXECUTABLE = 0o644, 0o600, 0o700
-MODES = {".key": PRIVATE, ".secret": PRIVATE, ".token": PRIVATE, ".sh": PRIVATE_EXECUTABLE}
+MODES = {
+    ".key": PRIVATE,
+    ".conf": PRIVATE,
+    ".secret": PRIVATE,
+    ".token": PRIVATE,
+    ".sh": PRIVATE_EXECUTABLE,
+}
 HOST = r"[A-Za-z0-9][A-Za-z0-9.-]{0,252}"
 TOKEN_FILE = "operator.token"
 

@@ -20,7 +20,8 @@ def register(operator: Operator) -> str:
         for node in members:
             if (key := read_public_key(operator.public_key(node))) not in known:
                 control.register(key, f"node-{node}")
-    return f"{operator.address} admits {', '.join(f'node-{node}' for node in members)}."
+    names = ", ".join(f"node-{node}" for node in members)
+    return f"{operator.address} admits {names}.{operator.entry_advice()}"
 
 
 def add_node(operator: Operator) -> str:

@@ -112,6 +112,6 @@ def _clock_ahead(response: httpx.Response) -> float:
 
 
 def _certificate_fault(error: BaseException | None) -> ssl.SSLCertVerificationError | None:
-    while error and not isinstance(error, ssl.SSLCertVerificationError):
-        error = error.__cause__ or error.__context__
-    return error
+    if error is None or isinstance(error, ssl.SSLCertVerificationError):
+        return error
+    return _certificate_fault(error.__cause__ or error.__context__)

@@ -89,6 +89,12 @@ class Operator:
             write_atomically(flower.config_path().resolve(), text.encode())
         flower.store_token(self.address, read_token(self.folder))
 
+    def entry_advice(self) -> str:
+        """A line to add, if the user's own entry of this name leads elsewhere."""
+        if flower_connections()[self.name].get("address") == self.address:
+            return ""
+        return f"\nIn {flower.config_path()}, set the address of {self.name!r} to {self.address}."
+
     def replace_entry(self, old: "Operator") -> None:
         text = _config_text().replace(old.entry, self.entry)
         write_atomically(flower.config_path().resolve(), text.encode())

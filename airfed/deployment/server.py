@@ -4,21 +4,20 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from airfed.deployment.bundle import LOOPBACK_HOSTS
-from airfed.deployment.folders import ServerConfig, read_file, read_token, sole_use, write_files
+from airfed.deployment.folders import ServerConfig, read_token, sole_use, write_files
 from airfed.deployment.templates import render
 from airfed.engines import warden
 from airfed.engines.ray import free_port, wait_for_port
 from airfed.environment import flower_environment
 from experiment.errors import AirfedError
 
-TLS_FILES = ("ca.crt", "server.pem", "server.key")
+SCRATCH = ".proxy"
 POLL_SECONDS = 0.2
 
 
@@ -27,19 +26,14 @@ def serve(folder: Path, bind: str | None = None) -> None:
     config, token, nginx = ServerConfig.read(folder), read_token(folder), find_nginx()
     bind = bind or ("127.0.0.1" if config.host in LOOPBACK_HOSTS else "0.0.0.0")
     inner_port = free_port()
-    proxy_files = {name: read_file(folder / name) for name in TLS_FILES}
-    proxy_files["nginx.conf"] = render(
-        "nginx.conf", token=token, bind=bind, port=config.port, inner_port=inner_port
-    )
-    with (
-        sole_use(folder),
-        _running(_superlink_command(inner_port), folder, _scratch()) as superlink,
-    ):
+    rules = render("nginx.conf", token=token, bind=bind, port=config.port, inner_port=inner_port)
+    scratch = folder / SCRATCH
+    with sole_use(folder), _running(_superlink_command(inner_port), folder) as superlink:
         if not wait_for_port(inner_port, superlink):
             raise AirfedError("The SuperLink did not start. Its output above says why.")
-        scratch = _scratch()
-        write_files(scratch, proxy_files)
-        with _running([nginx, "-p", str(scratch), "-c", "nginx.conf"], folder, scratch) as proxy:
+        shutil.rmtree(scratch, ignore_errors=True)  # what a power cut left
+        write_files(scratch, {"nginx.conf": rules})
+        with _running([nginx, "-p", SCRATCH, "-c", "nginx.conf"], folder) as proxy:
             while proxy.poll() is None and not (scratch / "nginx.pid").exists():
                 time.sleep(POLL_SECONDS)
             if proxy.poll() is None:
@@ -77,15 +71,11 @@ def _superlink_command(port: int) -> list[str]:
     ]
 
 
-def _scratch() -> Path:
-    return Path(tempfile.mkdtemp(prefix="airfed-"))
-
-
 @contextmanager
-def _running(command: list[str], folder: Path, scratch: Path) -> Iterator[subprocess.Popen[bytes]]:
-    """However this process ends, the warden ends the command and removes `scratch`."""
+def _running(command: list[str], folder: Path) -> Iterator[subprocess.Popen[bytes]]:
+    """However this process ends, the warden ends the command and removes the scratch folder."""
     with subprocess.Popen(
-        [sys.executable, "-P", warden.__file__, str(scratch), *command],
+        [sys.executable, "-P", warden.__file__, SCRATCH, *command],
         env=flower_environment() | {"FLWR_HOME": str(folder / "flower")},
         cwd=folder,
         stdin=subprocess.PIPE,

@@ -8,7 +8,7 @@ from dataclasses import replace
 from airfed.deployment import bundle
 from airfed.deployment.credentials import LIFETIME, Authority, new_authority, new_token
 from airfed.deployment.folders import Files, read_file, read_token, write_files
-from airfed.deployment.operator import Operator, flower_connections
+from airfed.deployment.operator import Operator
 from experiment.errors import StorageError
 
 
@@ -16,7 +16,7 @@ def renew(operator: Operator, host: str | None = None, token: bool = False) -> s
     """Issue the server a new certificate, perhaps for another `host`, and perhaps a new `token`."""
     operator.check_upgraded()
     renewed, members = replace(operator, host=host or operator.host), operator.members()
-    key, files = operator.folder / "ca.secret", {}
+    key, files = operator.folder / "ca.secret", Files()
     if key.exists():
         authority = Authority(read_file(operator.folder / "ca.crt"), read_file(key))
     else:  # the first release did not keep it
@@ -34,10 +34,8 @@ def renew(operator: Operator, host: str | None = None, token: bool = False) -> s
     write_files(operator.root, files)
     renewed.connect()
     renewed.replace_entry(operator)
-    steps = f"The new certificate lasts {LIFETIME.days} days. {_copying(operator, files)}"
-    if flower_connections()[renewed.name].get("address") != renewed.address:
-        steps += f"\nIn Flower's config, set the address of {renewed.name!r} to {renewed.address}."
-    return steps
+    steps = _copying(operator, files) + renewed.entry_advice()
+    return f"The new certificate lasts {LIFETIME.days} days. {steps}"
 
 
 def upgrade(operator: Operator) -> str:

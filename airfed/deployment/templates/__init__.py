@@ -7,8 +7,5 @@ from jinja2 import StrictUndefined, Template
 
 def render(template: str, **values: object) -> bytes:
     text = Path(__file__).with_name(template).read_text(encoding="utf-8")
-    return (
-        Template(text, undefined=StrictUndefined, keep_trailing_newline=True)
-        .render(values)
-        .encode()
-    )
+    loaded: Template = Template(text, undefined=StrictUndefined, keep_trailing_newline=True)
+    return loaded.render(values).encode()

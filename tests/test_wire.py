@@ -1,0 +1,63 @@
+"""Messages that cross a SuperLink, and a SuperLink that is slow to take them."""
+
+
+import httpx
+import numpy as np
+import pytest
+from flwr.app import Message
+from flwr.proto.message_pb2 import PullObjectResponse
+from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects, get_object_tree
+from flwr.supercore.run import Run
+from flwr.superlink.grid import HttpGrid
+
+from airfed.engines.local import FIRST_NODE_ID, LocalGrid
+from experiment.messages import Content
+from server_app.courier import Courier
+from server_app.wire import Download, announce_inline, announce_with_offer, fits_inline
+
+
+def message_of(entries):
+    LocalGrid(1)
+    return Message(Content(arrays={"w": np.arange(entries)}).pack(), FIRST_NODE_ID, "train")
+
+
+def test_a_small_message_needs_no_objects():
+    received = Download(*announce_inline(message_of(5))).advance(pull=None)
+    assert Content.unpack(received.content).arrays["w"].tolist() == [0, 1, 2, 3, 4]
+    assert fits_inline(message_of(10**6))
+    assert not fits_inline(message_of(2**20 + 1))
+
+
+def test_a_download_is_whole_only_when_its_sender_has_finished():
+    message, stored = message_of(2**20 + 1), {}  # in two pieces
+    objects = get_all_nested_objects(message)
+    download = Download(announce_with_offer(message), get_object_tree(message))
+
+    def pull(id_):
+        return PullObjectResponse(
+            object_found=True, object_available=id_ in stored, object_content=stored.get(id_)
+        )
+
+    for id_ in sorted(objects, key=lambda id_: id_ == message.object_id):
+        assert download.advance(pull) is None
+        stored[id_] = objects[id_].deflate()
+    arrays = Content.unpack(download.advance(pull).content).arrays
+    assert np.array_equal(arrays["w"], np.arange(2**20 + 1))
+
+
+@pytest.mark.parametrize(("found", "reason"), [(False, "given up"), (True, "malformed")])
+def test_a_bad_upload_is_an_error_reply(found, reason):
+    message = message_of(5)
+    junk = PullObjectResponse(object_found=found, object_available=found, object_content=b"junk")
+    download = Download(announce_with_offer(message), get_object_tree(message))
+    assert reason in download.advance(lambda _: junk).error.reason
+
+
+def test_the_server_outlasts_a_status_500():
+    grid, statuses = HttpGrid("127.0.0.1:1", insecure=True, token="any"), [200, 500, 500]
+    grid.set_run(Run.create_empty(1))
+    grid._retry_invoker.wait_function = lambda _: None
+    mock = httpx.MockTransport(lambda _: httpx.Response(statuses.pop()))
+    grid._runtime_client._client = httpx.Client(transport=mock)
+    Courier(grid)
+    assert not statuses
