@@ -187,11 +187,14 @@ def transmit(
         typer.Option(help="Whose personal parts to use.", show_default="the first in the folder"),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Keys the link's noise and fading.")] = 0,
+    no_code: Annotated[
+        bool, typer.Option("--no-code", help="Refuse a folder whose model is code that it names.")
+    ] = False,
 ) -> None:
     """Send pictures through a trained codec, and write what arrives."""
     from airfed.picture_files import transmit_files
 
-    transmit_files(run_dir, images, snr_db, out, device, seed, console)
+    transmit_files(run_dir, images, snr_db, out, device, seed, console, run_code=not no_code)
 
 
 app.add_typer(deployment_commands)

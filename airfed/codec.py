@@ -4,8 +4,10 @@ result = TrainedCodec("runs/codec", device=3).transmit("cat.jpg", snr_db=7.5)
 """
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from airfed.folder_code import admit_code
 from channel.image_link import at_fixed_snr
 from experiment.config import make_settings, parse_settings, read_toml
 from experiment.errors import DataError, SettingsError, StorageError
@@ -37,12 +39,23 @@ class Received:
 
 
 class TrainedCodec:
-    def __init__(self, run_dir: str | os.PathLike[str], device: int | None = None) -> None:
-        """Load a run's codec with one device's personal parts: by default, the first there."""
+    def __init__(
+        self,
+        run_dir: str | os.PathLike[str],
+        device: int | None = None,
+        *,
+        run_code: bool = True,
+        tell: Callable[[str], object] | None = None,
+    ) -> None:
+        """Load a run's codec with one device's personal parts: by default, the first there.
+
+        Code that the folder names is refused unless `run_code`, and `tell` hears of it first.
+        """
         layout = self._layout = RunLayout(user_path(run_dir))
         if not (layout.config.is_file() and layout.shared_weights.is_file()):
             raise StorageError(f"{layout.root} is not the folder of a finished run.")
         self.settings = settings = make_settings(read_toml(layout.config))
+        admit_code(layout.root, settings, run_code, tell)
         if not issubclass(entry(settings, "task"), Transmission):
             raise SettingsError(f"{layout.root} holds a classifier, not an image codec.")
         devices = range(settings.devices)

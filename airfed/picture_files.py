@@ -29,6 +29,7 @@ def transmit_files(
     device: int | None,
     seed: int,
     console: Console,
+    run_code: bool = True,
 ) -> None:
     """A damaged picture is named at the end, and does not hold up the others."""
     parse_settings({"link.snr-db": snr_db})
@@ -47,7 +48,7 @@ def transmit_files(
     if targets:
         from airfed.codec import TrainedCodec  # slow to import, so refusals come first
 
-        codec = TrainedCodec(run_dir, device)
+        codec = TrainedCodec(run_dir, device, run_code=run_code, tell=console.print)
         keep_sound(lambda source: survey_pictures([source], survey))
         scales = codec.scales_for(survey)
         console.print(f"Device {codec.device} at {snr_db:g} dB")
