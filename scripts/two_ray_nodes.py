@@ -1,11 +1,13 @@
-"""Spread a run over two Ray nodes on this machine, and compare it with the same run on one.
+"""Spread a run over two Ray nodes on this machine, kill a worker, and compare with one node.
 
-    python -m scripts.two_ray_nodes NEW_FOLDER [PRESET] [--set KEY=VALUE]...
+    python -m scripts.two_ray_nodes NEW_FOLDER [PRESET] [--set KEY=VALUE]... [--hide] [--kill node]
 
-Both nodes are on the loopback and share one disk, so this tries the plumbing, not a network.
+Both nodes are on the loopback, so this tries the plumbing, not a network. With --hide, which needs
+root, they see an empty folder in place of NEW_FOLDER. The result is JSON.
 """
 
 import argparse
+import json
 import signal
 import subprocess
 import sys
@@ -22,9 +24,11 @@ from airfed.engines.sandbox import Sandbox
 from airfed.launch import plan_job
 from experiment.layout import RunLayout
 from scripts.weights import largest_difference
+from server_app.metrics_log import read_metrics
 
 TOLERANCE = 1e-5
 SERVE = f"import runpy; runpy.run_path({__file__!r})['serve']()"
+HIDE = 'mount -t tmpfs -o ro none "$0" && exec "$@"'
 
 
 @dataclass(frozen=True)
@@ -46,10 +50,12 @@ def serve() -> None:
 
 
 @contextmanager
-def two_ray_nodes() -> Iterator[TwoNodes]:
+def two_ray_nodes(hidden: Path | None = None) -> Iterator[TwoNodes]:
     """A head and a second node of one CPU each. The warden ends them by their process ids."""
-    sandbox = Sandbox()
-    with sandbox.running([sys.executable, "-c", SERVE], piped=True) as process:
+    sandbox, command = Sandbox(), [sys.executable, "-c", SERVE]
+    if hidden:
+        command = ["unshare", "--mount", "sh", "-c", HIDE, str(hidden), *command]
+    with sandbox.running(command, piped=True) as process:
         assert process.stdout
         if not (line := process.stdout.readline().decode()):
             raise RuntimeError(f"Ray did not start:\n{sandbox.read_log()}")
@@ -57,29 +63,41 @@ def two_ray_nodes() -> Iterator[TwoNodes]:
         yield TwoNodes(address, [psutil.Process(int(pid)) for pid in raylets])
 
 
-def run_on_both(cluster: TwoNodes, out: Path, preset: str, assignments: list[str]) -> list[float]:
-    """Return the CPU seconds that each node's workers spent once they had begun to train."""
+def run_on_both(
+    cluster: TwoNodes, out: Path, preset: str, assignments: list[str], kill: str | None = None
+) -> list[float]:
+    """Return the CPU seconds that each node's workers spent once they had begun to train.
+
+    After the first round, `kill` the second node's `worker`, or that whole `node`.
+    """
     command = [sys.executable, "-m", "airfed", "run", preset, "--out", str(out)]
     command += ["--ray-address", cluster.address, *(f"--set={pair}" for pair in assignments)]
+    layout, second = RunLayout(out), cluster.raylets[1]
     readings: list[dict[int, list[float]]] = [{} for _ in cluster.raylets]
     with subprocess.Popen(command) as launcher:
         while launcher.poll() is None:
-            if RunLayout(out).manifest.exists():  # the nodes have introduced themselves
+            if layout.manifest.exists():  # the nodes have introduced themselves
                 for raylet, by_worker in zip(cluster.raylets, readings, strict=True):
-                    for worker in raylet.children():
+                    for worker in workers_of(raylet):
                         with suppress(psutil.Error):
-                            if "ClientAppActor" in " ".join(worker.cmdline()):
-                                seconds = sum(worker.cpu_times()[:2])
-                                by_worker.setdefault(worker.pid, []).append(seconds)
-            time.sleep(0.2)
+                            seconds = sum(worker.cpu_times()[:2])
+                            by_worker.setdefault(worker.pid, []).append(seconds)
+            if kill and read_metrics(layout):
+                (worker,) = workers_of(second)
+                for victim in [second, worker] if kill == "node" else [worker]:
+                    with suppress(psutil.NoSuchProcess):
+                        victim.kill()
+                kill = None
+            time.sleep(0.05)
     if launcher.returncode:
         raise RuntimeError("The run failed.")
     return [sum(seen[-1] - seen[0] for seen in by_worker.values()) for by_worker in readings]
 
 
-def both_worked(seconds: list[float]) -> bool:
-    """The nodes host equal shares of the devices, and an idle worker uses next to nothing."""
-    return min(seconds) > max(seconds) / 3
+def workers_of(raylet: psutil.Process) -> list[psutil.Process]:
+    with suppress(psutil.Error):
+        return [child for child in raylet.children() if "ClusterWorker" in str(child.cmdline())]
+    return []
 
 
 def main() -> None:
@@ -87,16 +105,26 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("preset", nargs="?", default="quickstart")
     parser.add_argument("--set", action="append", default=["rounds=20"], dest="assignments")
+    parser.add_argument("--hide", action="store_true")
+    parser.add_argument("--kill", choices=["worker", "node"], default="worker")
     options = parser.parse_args()
     single = plan_job(options.preset, options.assignments, options.folder / "one-node", False)
     spread = single.out.with_name("two-nodes")
-    with two_ray_nodes() as cluster:
-        seconds = run_on_both(cluster, spread, options.preset, options.assignments)
+    spread.parent.mkdir(parents=True, exist_ok=True)
+    with two_ray_nodes(spread.parent if options.hide else None) as cluster:
+        seconds = run_on_both(cluster, spread, options.preset, options.assignments, options.kill)
     run_locally(single)
     difference = largest_difference(single.out, spread)
-    print(f"CPU seconds of work: {seconds[0]:.1f} on the head, {seconds[1]:.1f} on the second node")
-    print(f"Largest difference from the single-node weights: {difference:g}")
-    if not both_worked(seconds) or difference > TOLERANCE:
+    result = {
+        "preset": options.preset,
+        "rounds": single.settings.rounds,
+        "run_folder_hidden": options.hide,
+        "killed": options.kill,
+        "cpu_seconds_by_node": [round(each, 1) for each in seconds],
+        "difference_from_one_node": difference,
+    }
+    print(json.dumps(result, indent=2))
+    if difference > TOLERANCE or not min(seconds):
         sys.exit("The run did not spread over both nodes, or its weights differ.")
 
 

@@ -62,6 +62,8 @@ class RoundLoop:
             self.folder.commit(checkpoint, line)
             if scores := describe_scores(line):
                 log(INFO, "Round %s/%s: %s", round_, settings.rounds, scores)
+            elif not self.simulated:  # the log is all that an operator sees
+                log(INFO, "Round %s/%s", round_, settings.rounds)
         return checkpoint
 
     def _score_again(self, checkpoint: Checkpoint) -> Checkpoint:
@@ -120,7 +122,7 @@ class RoundLoop:
         for partition, reason in self.strategy.faults.items():
             fault = f"Node {partition} failed in round {line['round']}: {reason}"
             if self.simulated:
-                # Flower never replaces a dead Ray worker, and other failures would only repeat.
+                # A failure would only repeat. A cluster's grid has already retried lost workers.
                 raise FederationError(fault)
             log(WARNING, "%s", fault)
             line.setdefault("faults", []).append(fault)

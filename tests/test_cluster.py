@@ -17,7 +17,7 @@ from airfed.engines.resources import Allotment, Machine, allot
 from experiment.config import make_settings
 from experiment.errors import AirfedError
 from experiment.settings import Compute
-from scripts.two_ray_nodes import both_worked, run_on_both, two_ray_nodes
+from scripts.two_ray_nodes import run_on_both, two_ray_nodes
 from scripts.weights import largest_difference
 from tests.support import as_sets, preset, run
 from tests.test_command import invoke
@@ -102,19 +102,25 @@ def test_a_bad_address_is_refused_within_seconds(
 
 @pytest.mark.processes
 @pytest.mark.usefixtures("no_report")
-def test_a_run_spreads_over_two_ray_nodes_and_matches_one(tiny, tmp_path, monkeypatch):
-    values = tiny | {"rounds": 2}
+def test_a_run_spreads_over_two_ray_nodes_outlives_a_worker_and_matches_one(
+    tiny, tmp_path, monkeypatch, capfd
+):
+    values = tiny | {"rounds": 12}
     (tmp_path / "models.py").write_text("raise SystemExit('the wrong module')")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     with two_ray_nodes() as cluster:
         if Path("/proc/self/cwd").exists():  # a path that is another folder for each process
             unshared = ["--out", "/proc/self/cwd/out", "--ray-address", cluster.address]
             with pytest.raises(AirfedError, match="does not share"):
-                invoke("run", *as_sets(values), *unshared)
+                invoke("sweep", "ditto", *as_sets(values), *unshared)
         assignments = [f"{key}={value}" for key, value in values.items()]
-        seconds = run_on_both(cluster, tmp_path / "deux nœuds", "quickstart", assignments)
-    assert both_worked(seconds)
+        seconds = run_on_both(cluster, tmp_path / "deux nœuds", "quickstart", assignments, "worker")
+    assert min(seconds) > 0
+    assert "A Ray worker was lost" in capfd.readouterr().err
     assert not psutil.wait_procs(cluster.raylets, timeout=5)[1]
     run(tmp_path / "one", preset("quickstart") | values)
+    assert largest_difference(tmp_path / "one", tmp_path / "deux nœuds") < 1e-5
+    for folder in ("one", "deux nœuds"):  # the devices' states have come home too
+        run(tmp_path / folder, preset("quickstart") | values | {"rounds": 13}, resume=True)
     assert largest_difference(tmp_path / "one", tmp_path / "deux nœuds") < 1e-5

@@ -5,6 +5,7 @@ airfed/deployment/flower.py, server_app/wire.py and server_app/courier.py assume
 """
 
 import http.client
+import re
 import ssl
 import time
 from types import SimpleNamespace
@@ -170,6 +171,7 @@ def an_unlucky_node_costs_no_more_than_the_timeout(bed, values, monkeypatch):
         wait_until(lambda: "Node 1 failed in round 2" in describe_status(NAME), seconds=30)
         status = describe_status(NAME)
         assert "2 of 2 nodes connected.\n  node-0: connected since" in status
+        assert re.search(r"running.\n  Round \d+/99", status)
         connection.stop(run_id)
         assert ": stopped." in describe_status(NAME)
 

@@ -23,6 +23,7 @@ from airfed.deployment.upkeep import renew
 from airfed.engines.local import FIRST_NODE_ID, LocalGrid
 from experiment.config import make_settings
 from experiment.errors import AirfedError, FederationError
+from experiment.extensions import EXTENSIBLE
 from experiment.messages import Invitation
 from tests.support import RecordingGrid, airfed, run
 
@@ -46,13 +47,11 @@ def invite(node, values):
 
 
 @pytest.mark.parametrize("spelling", ["{folder}/{name}.py:own", "{name}:own"])
-@pytest.mark.parametrize(
-    "key", ["model", "surface.solver", "aggregation.strategy", "data.train", "data.test"]
-)
+@pytest.mark.parametrize("key", [*EXTENSIBLE, "data.train", "data.test"])
 def test_code_runs_only_if_the_owner_lists_it(
     lab, tiny, blobs, tmp_path, monkeypatch, key, spelling
 ):
-    name = f"marking_{key.replace('.', '_')}"  # a module is imported only once
+    name = f"marking_{key.replace('.', '_').replace('-', '_')}"  # a module is imported only once
     (tmp_path / f"{name}.py").write_text(MARKING + "def own(*_): ...")
     monkeypatch.syspath_prepend(tmp_path)
     reference = spelling.format(folder=tmp_path, name=name)
@@ -84,10 +83,13 @@ def test_a_run_reads_only_listed_paths_and_named_data(lab, tiny, blobs, tmp_path
         assert "not allowed data.test" in invite(node, values)
 
 
-def test_a_node_with_its_own_data_leaves_the_runs_alone(lab, tiny, blobs, tmp_path):
+def test_a_node_with_its_own_data_leaves_the_runs_alone(lab, tiny, blobs, tmp_path, no_report):
     (tmp_path / "marking.py").write_text(MARKING)
     theirs = dict.fromkeys(["data.train", "data.test"], f"{tmp_path}/marking.py:load")
-    assert invite(WarmNode(lab / "node-0", str(blobs)), tiny | theirs) is None
+    grid = LocalGrid(1)
+    grid.deliver = WarmNode(lab / "node-0", str(blobs)).answer
+    results = run(tmp_path / "run", tiny | theirs | {"rounds": 1}, grid, simulated=False)
+    assert results.column("heard").tolist() == [4]
     assert not (tmp_path / "marking.ran").exists()
 
 

@@ -1,6 +1,5 @@
 """Messages that cross a SuperLink, and a SuperLink that is slow to take them."""
 
-
 import httpx
 import numpy as np
 import pytest

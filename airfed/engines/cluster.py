@@ -1,16 +1,19 @@
-"""Looking a Ray cluster over before any work goes to it."""
+"""Looking a Ray cluster over, and starting a run on it."""
 
 import re
 import secrets
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 import grpc  # type: ignore[import-untyped]
 
 from airfed.engines.driver import drive
-from airfed.engines.resources import Machine
+from airfed.engines.resources import Allotment, Machine, allot
+from airfed.job import Job
 from client_app.data.sources import names_function
 from experiment.errors import AirfedError
 from experiment.extensions import references
@@ -24,21 +27,46 @@ INSPECTION_SECONDS = 120
 ASK_CLUSTER_ID = "/ray.rpc.NodeInfoGcsService/GetClusterId"
 
 
-def survey_cluster(address: str, out: Path, runs: Sequence[Settings]) -> list[Machine]:
-    """Return the working nodes, once each has shown this code, the folder `out` and the data."""
+def run_on_cluster(job: Job, nodes: int | None, address: str) -> None:
+    machines = survey_cluster(address, None, [job.settings])
+    share = allot(machines, job.settings.compute, most=nodes or job.settings.devices)
+    with drive(partial(_serve, job, nodes or share.workers, share), address) as warnings:
+        for warning in warnings:
+            print(warning, file=sys.stderr)
+
+
+def survey_cluster(address: str, out: Path | None, runs: Sequence[Settings]) -> list[Machine]:
+    """Return the working nodes, once each has shown this code, the data and any folder `out`."""
     _check_address(address)
     sources = {source for run in runs for source in (run.data.train, run.data.test)}
     sources |= {reference for run in runs for reference in references(run).values()}
     files = (source.rpartition(":")[0] if names_function(source) else source for source in sources)
     data = sorted(path for path in map(Path, files) if path.is_absolute())
+    with _marking(out) as marker:
+        inspect = partial(_inspect_nodes, address, code_fingerprint(), marker, data)
+        with drive(inspect, address) as machines:
+            return list(machines)
+
+
+def _serve(job: Job, nodes: int, share: Allotment) -> Iterator[str]:
+    from airfed.engines.cluster_grid import serve_on_cluster  # only the driver needs Ray
+
+    return serve_on_cluster(job, nodes, share)
+
+
+@contextmanager
+def _marking(out: Path | None) -> Iterator[Path | None]:
+    """A file that only those see who share the disk of `out`."""
+    if out is None:
+        yield None
+        return
     nearest = next(folder for folder in (out, *out.parents) if folder.exists())
     with writing(nearest):
         marker = tempfile.NamedTemporaryFile(  # noqa: SIM115
             dir=nearest, prefix=f".{secrets.token_hex(8)}", suffix=".partial"
         )
-    inspect = partial(_inspect_nodes, address, code_fingerprint(), Path(marker.name), data)
-    with marker, drive(inspect, address) as machines:
-        return list(machines)
+    with marker:
+        yield Path(marker.name)
 
 
 def _check_address(address: str) -> None:
@@ -58,7 +86,9 @@ def _check_address(address: str) -> None:
                 ) from None
 
 
-def _inspect_nodes(address: str, code: str, marker: Path, data: list[Path]) -> Iterator[Machine]:
+def _inspect_nodes(
+    address: str, code: str, marker: Path | None, data: list[Path]
+) -> Iterator[Machine]:
     import ray
     from ray._private.services import find_node_ids
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -93,14 +123,14 @@ def _inspect_nodes(address: str, code: str, marker: Path, data: list[Path]) -> I
         yield Machine(int(node["Resources"]["CPU"]), int(node["Resources"].get("GPU", 0)))
 
 
-def _find_fault(code: str, marker: Path, data: list[Path]) -> str | None:
+def _find_fault(code: str, marker: Path | None, data: list[Path]) -> str | None:
     """Runs on each node."""
     if code_fingerprint() != code:
         return "has other code than this machine. Install the same airfed on every node."
-    if not marker.exists():
+    if marker and not marker.exists():
         return (
-            f"does not share {marker.parent} with this machine. Devices' state and results live "
-            "in --out, so put it on a disk that every node mounts at the same path."
+            f"does not share {marker.parent} with this machine. A sweep's points write "
+            "to --out, so put it on a disk that every node mounts at the same path."
         )
     if missing := [path for path in data if not path.exists()]:
         return f"does not see {missing[0]}. Every node needs it at the same path."

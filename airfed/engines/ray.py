@@ -25,12 +25,12 @@ CONNECTION_NAME = "private"
 def run_on_ray(job: Job, nodes: int | None, address: str | None = None) -> None:
     """With an `address`, the nodes run on that cluster. Otherwise on a Ray of this run's own."""
     if address is not None:
-        from airfed.engines.cluster import survey_cluster
+        from airfed.engines.cluster import run_on_cluster
 
-        machines = survey_cluster(address, job.out, [job.settings])
-    else:
-        machines = [this_machine(min_cpus=job.settings.compute.threads)]
-    resources = federation_config(job.settings, nodes, machines, own_ray=not address)
+        run_on_cluster(job, nodes, address)
+        return
+    machines = [this_machine(min_cpus=job.settings.compute.threads)]
+    resources = federation_config(job.settings, nodes, machines, own_ray=True)
     log: list[str] = []
 
     def on_line(line: str) -> None:
@@ -38,7 +38,7 @@ def run_on_ray(job: Job, nodes: int | None, address: str | None = None) -> None:
         if FALLING_BACK in line:
             print(line, file=sys.stderr)
 
-    with private_superlink(address) as connection:
+    with private_superlink() as connection:
         try:
             connection.wait(connection.submit(job, "--federation-config", resources), on_line)
         except AirfedError:
