@@ -16,7 +16,7 @@ TRAINING_ALONE = {
     "uplink",
     "aggregation",
 }
-"""Parts, and sections of them, that are not loaded for a trained model. Nor are the data functions."""
+"""Parts, or their sections, that a trained model does not load. It loads no data either."""
 
 
 def admit_code(

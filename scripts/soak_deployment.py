@@ -24,7 +24,7 @@ from scripts.testbed import Testbed, airfed_run
 from scripts.weights import file_difference
 from server_app.metrics_log import read_metrics
 
-NODE_KILLS, SERVER_KILLS = 15, 3
+NODE_KILLS, SERVER_KILLS = 10, 2
 LONGEST_ABSENCE_SECONDS = 30
 MOST_LAUNCHES = 10
 

@@ -57,8 +57,9 @@ def test_a_deployment(tiny, blobs, tmp_path, monkeypatch):
         an_unlucky_node_costs_no_more_than_the_timeout(bed, values, monkeypatch)
         revoked_and_unknown_keys_are_turned_away(bed, monkeypatch)
         started = bed.processes("server")
-        started[0].kill()  # `airfed server` alone
+        next(p for p in started if "flower-superexec" in str(p.cmdline())).kill()
         assert not psutil.wait_procs(started, timeout=20)[1]
+    assert "Error: The SuperLink has failed" in bed.output("server")
     assert (bed.bundle / "server" / "link.db").exists()
 
 

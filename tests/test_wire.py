@@ -5,10 +5,13 @@ import numpy as np
 import pytest
 from flwr.app import Message
 from flwr.proto.message_pb2 import PullObjectResponse
+from flwr.supercore import sql_mixin
 from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects, get_object_tree
+from flwr.supercore.object_store.sql_object_store import SqlObjectStore
 from flwr.supercore.run import Run
 from flwr.superlink.grid import HttpGrid
 
+from airfed.deployment.flower import lengthen_lock_wait
 from airfed.engines.local import FIRST_NODE_ID, LocalGrid
 from experiment.messages import Content
 from server_app.courier import Courier
@@ -60,3 +63,11 @@ def test_the_server_outlasts_a_status_500():
     grid._runtime_client._client = httpx.Client(transport=mock)
     Courier(grid)
     assert not statuses
+
+
+def test_the_superlink_waits_for_a_lock_longer_than_its_callers_wait(monkeypatch):
+    monkeypatch.setattr(sql_mixin, "SQLITE_PRAGMAS", sql_mixin.SQLITE_PRAGMAS)  # to restore it
+    lengthen_lock_wait()
+    store = SqlObjectStore(":memory:")
+    store.initialize()
+    assert store.query("PRAGMA busy_timeout") == [{"timeout": 60_000}]

@@ -22,6 +22,7 @@ from flwr.cli import constant as cli
 from flwr.common import constant
 from flwr.proto import control_pb2, fleet_pb2, heartbeat_pb2, message_pb2
 from flwr.proto.node_pb2 import Node
+from flwr.supercore import sql_mixin
 from flwr.supercore.control import ControlHttpClient
 from flwr.supercore.credential_store.file_credential_store import FileCredentialStore
 from flwr.supercore.inflatable.inflatable_object import (
@@ -45,6 +46,7 @@ DEFAULT_CONFIG: str = cli.DEFAULT_FLOWER_CONFIG_TOML
 APP_FAILED: int = constant.ErrorCode.CLIENT_APP_RAISED_EXCEPTION
 HEARTBEAT_SECONDS: float = constant.HEARTBEAT_MIN_INTERVAL
 """A node that is silent for twice as long counts as gone."""
+LOCK_WAIT_SECONDS = 60
 TIMEOUT: Any = httpx.Timeout(30, connect=5)
 
 
@@ -215,6 +217,22 @@ class Control:
             return ""
         with closing(self._client.StreamLogs(control_pb2.StreamLogsRequest(run_id=run.id))) as log:
             return next((piece.log_output for piece in log), "")
+
+
+def run_superlink() -> None:
+    """As `flower-superlink`, but with more patience for its database.
+
+    Flower answers 500 after waiting 5 s for a lock, which its own SuperExec does not survive. With
+    this, a caller's timeout comes first, and that is retried.
+    """
+    from flwr.superlink.cli import flower_superlink
+
+    lengthen_lock_wait()
+    flower_superlink()
+
+
+def lengthen_lock_wait() -> None:
+    vars(sql_mixin)["SQLITE_PRAGMAS"] += (("busy_timeout", str(LOCK_WAIT_SECONDS * 1000)),)
 
 
 def config_path() -> Path:

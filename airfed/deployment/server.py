@@ -6,8 +6,10 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from airfed.deployment.bundle import LOOPBACK_HOSTS
 from airfed.deployment.folders import ServerConfig, read_token, sole_use, write_files
@@ -18,11 +20,12 @@ from airfed.environment import flower_environment
 from experiment.errors import AirfedError
 
 SCRATCH = ".proxy"
+RUN_SUPERLINK = "from airfed.deployment.flower import run_superlink; run_superlink()"
 POLL_SECONDS = 0.2
 
 
 def serve(folder: Path, bind: str | None = None) -> None:
-    """Run both until either ends."""
+    """Run until any part ends."""
     config, token, nginx = ServerConfig.read(folder), read_token(folder), find_nginx()
     bind = bind or ("127.0.0.1" if config.host in LOOPBACK_HOSTS else "0.0.0.0")
     inner_port = free_port()
@@ -38,10 +41,20 @@ def serve(folder: Path, bind: str | None = None) -> None:
                 time.sleep(POLL_SECONDS)
             if proxy.poll() is None:
                 print(f"Serving {config.address} on {bind}.", flush=True)
-            while superlink.poll() is None and proxy.poll() is None:
+            # The SuperLink would live on without its SuperExec, and never start another run.
+            parts = psutil.Process(superlink.pid).children(recursive=True)
+            executor = next((part for part in parts if _is_executor(part)), None)
+            while proxy.poll() is None and superlink.poll() is None and _is_executor(executor):
                 time.sleep(POLL_SECONDS)
             ended = "The SuperLink" if proxy.poll() is None else "nginx"
-            raise AirfedError(f"{ended} has ended. Its output above says why.")
+            raise AirfedError(f"{ended} has failed. Its output above says why.")
+
+
+def _is_executor(process: psutil.Process | None) -> bool:
+    """False once it has ended."""
+    with suppress(psutil.Error):
+        return process is not None and "flower-superexec" in " ".join(process.cmdline())
+    return False
 
 
 def find_nginx() -> str:
@@ -58,7 +71,7 @@ def find_nginx() -> str:
 
 def _superlink_command(port: int) -> list[str]:
     return [
-        "flower-superlink",
+        *(sys.executable, "-P", "-c", RUN_SUPERLINK),
         "--host=127.0.0.1",
         f"--port={port}",
         # Given a path, Flower pastes the folder's name into a URL, where ? and % mean other things.
