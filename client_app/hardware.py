@@ -48,7 +48,7 @@ class Hardware:
         has_compiler = bool(wanted) and shutil.which(os.environ.get("CXX", "g++")) is not None
         if wanted is True and not (has_compiler or on_gpu):
             raise refuse("compile", "that needs g++, or a C++ compiler in CXX", "false")
-        # A deployed node starts afresh for every message, so it would never earn the time back.
+        # A stock SuperNode starts afresh for every message, and would never earn the time back.
         worth_it = _steps(settings) >= STEPS_WORTH_COMPILING and not (deployed or on_gpu)
         compiles = has_compiler and worth_it if wanted == "auto" else wanted
         return cls("cuda" if on_gpu else "cpu", bfloat16, compiles)

@@ -6,9 +6,15 @@ where Flower looks for them, and into `docs/settings.md`.
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
-from experiment.notation import is_reference, normalize_point, normalize_points, normalize_ratio
+from experiment.notation import (
+    is_reference,
+    normalize_point,
+    normalize_points,
+    normalize_ratio,
+    parse_points,
+)
 from experiment.options import Options, Value
 from experiment.parts import entry
 from experiment.pixel_range import normalize_range
@@ -36,6 +42,14 @@ def choice(key: str) -> Any:
         raise ValueError(f"it must be {names}, or your own, as FILE.py:NAME or module:NAME")
 
     return AfterValidator(check)
+
+
+def _points(text: str, info: ValidationInfo) -> str:
+    """Only a user's own settings may name a file. A message holds the points themselves."""
+    if info.mode == "json":
+        parse_points(text)
+        return text
+    return normalize_points(text)
 
 
 class Section(BaseModel):
@@ -224,7 +238,7 @@ class Geometry(Section):
     """The server's antenna."""
     central_surface: Position = "0, 0, 10"
     """The central surface. A personal one hangs 2 m above its device."""
-    devices: Annotated[str, AfterValidator(normalize_points)] = ""
+    devices: Annotated[str, AfterValidator(_points)] = ""
     """A point for each device, with semicolons, or a [file](data.md#positions-files) of them.
     Empty: uniform on the ground in [−20, 0] × [−30, 30]."""
 

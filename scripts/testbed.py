@@ -15,7 +15,7 @@ import psutil
 from PIL import Image
 
 from airfed import ROOT
-from airfed.engines import warden
+from airfed.engines import reaper
 from airfed.engines.ray import free_port
 from airfed.environment import flower_environment
 from client_app.data.hosting import Hosting, load_node_data
@@ -75,7 +75,7 @@ class Testbed:
                 [
                     sys.executable,
                     "-P",
-                    warden.__file__,
+                    reaper.__file__,
                     tempfile.mkdtemp(),
                     *self._on(host, *command),
                 ],

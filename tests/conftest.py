@@ -21,6 +21,12 @@ def private_folders(tmp_path_factory):
     os.environ["FLWR_HOME"] = str(tmp_path_factory.mktemp("flower"))
 
 
+@pytest.fixture(autouse=True)
+def no_waiting_for_the_disk(monkeypatch):
+    """No test outlives a power cut, and tiny runs spend much of their time in `fsync`."""
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+
+
 @pytest.fixture(scope="session")
 def blobs(tmp_path_factory):
     """96 noisy 16×16 colour images in three classes, small enough for any task."""

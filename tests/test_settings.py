@@ -15,6 +15,7 @@ from experiment.config import (
     to_toml,
 )
 from experiment.errors import SettingsError
+from experiment.messages import Invitation
 from scripts.write_settings import generated_files
 from tests.support import preset
 
@@ -70,6 +71,17 @@ def test_bad_settings_are_refused_by_name(assignment, message):
 def test_a_wrong_type_in_a_file_is_refused(values):
     with pytest.raises(SettingsError, match=next(iter(values))):
         make_settings(values)
+
+
+def test_a_message_cannot_have_a_node_read_a_positions_file(tmp_path):
+    (tmp_path / "sites.csv").write_text("1,2,0")
+    settings = typed("devices=1", f"geometry.devices={tmp_path}/sites.csv")
+    assert Invitation.unpack(Invitation(settings=settings).pack()).settings == settings
+    geometry = settings.geometry.model_copy(update={"devices": f"{tmp_path}/sites.csv"})
+    with pytest.raises(ValueError, match="not a point"):
+        Invitation.unpack(
+            Invitation(settings=settings.model_copy(update={"geometry": geometry})).pack()
+        )
 
 
 def test_a_link_of_zero_length_is_refused():

@@ -14,7 +14,7 @@ import psutil
 from airfed.deployment.bundle import LOOPBACK_HOSTS
 from airfed.deployment.folders import ServerConfig, read_token, sole_use, write_files
 from airfed.deployment.templates import render
-from airfed.engines import warden
+from airfed.engines import reaper
 from airfed.engines.ray import free_port, wait_for_port
 from airfed.environment import flower_environment
 from experiment.errors import AirfedError
@@ -86,9 +86,9 @@ def _superlink_command(port: int) -> list[str]:
 
 @contextmanager
 def _running(command: list[str], folder: Path) -> Iterator[subprocess.Popen[bytes]]:
-    """However this process ends, the warden ends the command and removes the scratch folder."""
+    """However this process ends, the reaper ends the command and removes the scratch folder."""
     with subprocess.Popen(
-        [sys.executable, "-P", warden.__file__, SCRATCH, *command],
+        [sys.executable, "-P", reaper.__file__, SCRATCH, *command],
         env=flower_environment() | {"FLWR_HOME": str(folder / "flower")},
         cwd=folder,
         stdin=subprocess.PIPE,

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from airfed.engines import warden
+from airfed.engines import reaper
 from airfed.environment import private_environment
 
 
 class Sandbox:
-    """Serves one command. The warden removes the folder when that has ended."""
+    """Serves one command. The reaper removes the folder when that has ended."""
 
     def __init__(self, ray_address: str | None = None) -> None:
         # Ray puts sockets in here, and a socket's path may have only about 100 characters.
@@ -25,7 +25,7 @@ class Sandbox:
         with (
             tempfile.TemporaryFile() as self._log,
             subprocess.Popen(
-                [sys.executable, "-P", warden.__file__, str(self.folder), *command],
+                [sys.executable, "-P", reaper.__file__, str(self.folder), *command],
                 env=self.environment,
                 cwd=self.folder,  # Ray's workers import from here before they look in the app
                 stdin=subprocess.PIPE,
@@ -37,7 +37,7 @@ class Sandbox:
             try:
                 yield process
             finally:
-                process.communicate()  # closes the warden's input, and waits for it to clean up
+                process.communicate()  # closes the reaper's input, and waits for it to clean up
 
     def read_log(self) -> str:
         self._log.seek(0)

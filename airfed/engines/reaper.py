@@ -1,6 +1,6 @@
 """Runs a command until standard input closes, then ends every process that it started.
 
-Usage: warden.py SCRATCH COMMAND...
+Usage: reaper.py SCRATCH COMMAND...
 
 The launcher holds the other end of the pipe. However it ends, even killed outright, the pipe
 closes, and SuperLink, Ray and the folder SCRATCH go with it.
