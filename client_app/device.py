@@ -250,7 +250,8 @@ class Device:
 
     def _change(self, model: Arrays) -> Reals:
         before = self.shared["parameters"]
-        change: Reals = np.subtract(model["parameters"][: len(before)], before, dtype=np.float64)
+        change: Reals = model["parameters"][: len(before)].astype(np.float64)
+        change -= before
         return change
 
     def _can_stop(self, training: Training) -> bool:

@@ -92,8 +92,9 @@ class Trainer:
     def _in_one_pass(self, models: Stack, batches: list[Any]) -> tuple[list[float], Tensor]:
         images, labels = (torch.stack(column) for column in zip(*batches, strict=True))
         dtype = torch.bfloat16 if self.hardware.bfloat16 else torch.float32
-        losses, named = cnn_gradients(self.replica.by_name(models), images, labels, dtype)
-        pieces = [named[name].flatten(1).float() for name in self.replica.trained_names]
+        with torch.inference_mode():  # spares hundreds of small operations autograd's bookkeeping
+            losses, named = cnn_gradients(self.replica.by_name(models), images, labels, dtype)
+            pieces = [named[name].flatten(1).float() for name in self.replica.trained_names]
         return losses.tolist(), torch.cat(pieces, dim=1)
 
     def _differentiate(self, batch: Any, references: References) -> tuple[Tensor, Tensor]:

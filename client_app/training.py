@@ -113,7 +113,7 @@ def _step(
                 raise SettingsError(f"`correct` must return a tensor of shape ({boundary},).")
             own.copy_(corrected)
     direction = training.optimizer.direction(gradient)
-    shared.sub_(direction[:boundary], alpha=training.rates[0])
+    shared.sub_(direction[:boundary] if has_personal else direction, alpha=training.rates[0])
     if has_personal:
         parameters[boundary:].sub_(direction[boundary:], alpha=training.rates[1])
     training.losses.append(loss)

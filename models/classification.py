@@ -63,8 +63,10 @@ class Classification(Task[nn.Module, Labelled]):
 
     def _load(self, shard: Shard, picks: Indices) -> Labelled:
         assert shard.labels is not None
-        pixels = torch.from_numpy(shard.stack(picks)).to(self.accelerator).float()
-        images = pixels.mul_(1 / 255 / PIXEL_SCALE).sub_(PIXEL_CENTRE / PIXEL_SCALE).movedim(3, 1)
+        pixels = shard.stack(picks).astype(np.float32)  # NumPy is quicker on arrays this small
+        pixels *= 1 / 255 / PIXEL_SCALE
+        pixels -= PIXEL_CENTRE / PIXEL_SCALE
+        images = torch.from_numpy(pixels.transpose(0, 3, 1, 2)).to(self.accelerator)
         return images, torch.from_numpy(shard.labels[picks]).to(self.accelerator)
 
     def _logits(self, model: nn.Module, features: Tensor, batch: Labelled) -> Tensor:

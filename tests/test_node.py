@@ -158,7 +158,7 @@ def mock_server(lab, monkeypatch):
         tls.load_cert_chain(lab / "server" / "server.pem", lab / "server" / "server.key")
 
         def serve():
-            with listener:
+            with listener, suppress(TimeoutError):  # a refused node does not come again
                 for fate in fates:
                     with listener.accept()[0] as connection, suppress(OSError):
                         meet(connection, fate, tls)

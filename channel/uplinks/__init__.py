@@ -56,7 +56,8 @@ class Signal:
     @property
     def power(self) -> float:
         """‖x‖²."""
-        return float(np.square(abs(self.gain) * math.sqrt(np.square(self.vector).sum())))
+        vector = np.abs(self.vector) if np.iscomplexobj(self.vector) else self.vector
+        return float(abs(self.gain) ** 2 * np.einsum("i,i", vector, vector))
 
 
 class Uplink(Protocol):
