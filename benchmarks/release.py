@@ -3,7 +3,7 @@
     python -m benchmarks.release CHECKOUT NEW_FOLDER
 
 A shared machine's speed drifts by more than the difference that is sought. So both run at once on
-one core, where they meet the same drift, and each round is timed by the processor time that it took.
+one core, where they meet the same drift, and each round is timed in processor time.
 """
 
 import argparse
