@@ -15,7 +15,7 @@ from experiment.config import make_settings, parse_assignments
 from experiment.errors import SettingsError
 from models.batched_cnn import cnn_gradients
 from models.classifiers import PaperCNN
-from models.codecs.adjscc import LearnedSlope
+from models.codecs.adjscc import LearnedSlope, SubpixelUpsampling
 from models.codecs.batch_last import BatchLastStage
 from models.codecs.swin import SwinBlock
 from tests.support import preset, run, state_packs
@@ -176,6 +176,20 @@ def test_the_learned_slope_is_prelu():
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(
         *(torch.autograd.grad(each.sin().sum(), (maps, layer.weight)) for each in (ours, theirs))
+    )
+
+
+@pytest.mark.parametrize("kernel", [5, 9])
+def test_subpixel_upsampling_is_the_transposed_convolution(kernel):
+    torch.manual_seed(0)
+    layer = SubpixelUpsampling(4, 3, kernel, 2, kernel // 2, 1)
+    maps = torch.randn(2, 4, 3, 5, requires_grad=True)
+    ours = layer(maps)
+    theirs = functional.conv_transpose2d(maps, layer.weight, layer.bias, 2, kernel // 2, 1)
+    torch.testing.assert_close(ours, theirs)
+    inputs = maps, layer.weight, layer.bias
+    torch.testing.assert_close(
+        *(torch.autograd.grad(each.sin().sum(), inputs) for each in (ours, theirs))
     )
 
 

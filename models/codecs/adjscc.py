@@ -12,6 +12,7 @@ from models.codecs.codec import Codec
 from models.network import zeroed
 
 KERNELS_AND_STRIDES = ((9, 2), (5, 2), (5, 1), (5, 1), (5, 1))
+COLOURS = 3
 
 
 class AdjsccCodec(Codec):
@@ -26,8 +27,8 @@ class AdjsccCodec(Codec):
     def __init__(self, channels: int, width: int) -> None:
         super().__init__(channels)
         hidden = [7 * width // 4] * 4  # gives about as many parameters as the Swin codecs have
-        self.encoder = Side([3, *hidden, channels], decoding=False)
-        self.decoder = Side([channels, *hidden, 3], decoding=True)
+        self.encoder = Side([COLOURS, *hidden, channels], decoding=False)
+        self.decoder = Side([channels, *hidden, COLOURS], decoding=True)
 
     def encode(self, centred: Tensor, snr: Tensor) -> Tensor:
         latent: Tensor = self.encoder(centred, snr)
@@ -70,6 +71,20 @@ class LearnedSlope(nn.PReLU):
         return positive.addcmul(input - positive, self.weight.to(input.dtype)[:, None, None])
 
 
+class SubpixelUpsampling(nn.ConvTranspose2d):
+    """The same function for stride 2 and a kernel of 4n + 1, as one convolution for each parity.
+
+    A CPU computes 16 channels at once. Three colours would leave most of them idle; twelve do not.
+    """
+
+    def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
+        taps = functional.pixel_unshuffle(functional.pad(self.weight, (0, 1, 0, 1)), 2)
+        bias = None if self.bias is None else self.bias.repeat_interleave(4)
+        kernel = taps.transpose(0, 1).flip(2, 3)
+        parities = functional.conv2d(input, kernel, bias, padding=kernel.shape[2] // 2)
+        return functional.pixel_shuffle(parities, 2)
+
+
 class DivisiveNorm(nn.Module):
     """GDN, xᵢ/√(βᵢ + Σⱼγᵢⱼxⱼ²), or its inverse. It learns roots, which keeps β and γ positive."""
 
@@ -103,7 +118,8 @@ class SnrAttention(nn.Module):
 def _convolution(inputs: int, outputs: int, kernel: int, stride: int, upward: bool) -> nn.Module:
     layer: nn.Conv2d | nn.ConvTranspose2d
     if upward and stride > 1:
-        layer = nn.ConvTranspose2d(inputs, outputs, kernel, stride, kernel // 2, stride - 1)
+        kind = SubpixelUpsampling if outputs == COLOURS else nn.ConvTranspose2d
+        layer = kind(inputs, outputs, kernel, stride, kernel // 2, stride - 1)
     else:
         layer = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2)
     # Orthogonal on the taps that tile the picture and zero elsewhere, as in the Swin backbone.
