@@ -21,6 +21,7 @@ DASHES: dict[str, Any] = {
     "dash-dot-dot": (0, (5, 1, 1, 1, 1, 1)),
 }
 REFERENCE_DASHES = ((0, (6, 2)), (0, (1, 1.5)), (0, (6, 2, 1, 2)), (0, (2.5, 2.5)), "-")
+REFERENCE_MARKERS = "osx^+D"
 GREY = "#666666"
 
 # Presets that are usually drawn together have looks that are far apart.
@@ -51,7 +52,8 @@ def variant(look: Look, index: int) -> Look:
 
 def reference_look(index: int) -> Look:
     lap, place = divmod(index, len(REFERENCE_DASHES))
-    return Look((GREY, "#aaaaaa")[lap % 2], dashes=REFERENCE_DASHES[place])
+    marker = REFERENCE_MARKERS[index % len(REFERENCE_MARKERS)]
+    return Look((GREY, "#999999")[lap % 2], marker, REFERENCE_DASHES[place], hollow=True)
 
 
 def method_looks(methods: Iterable[str]) -> dict[str, Look]:

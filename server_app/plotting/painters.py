@@ -19,6 +19,7 @@ TICK_LETTERS, AXIS_LETTERS = 24, 36
 PLAIN_DECADES = (-3, 5)
 BAND: dict[str, Any] = {"alpha": 0.15, "linewidth": 0}
 BARS: dict[str, Any] = {"capsize": 2, "elinewidth": 0.7}
+REFERENCE: dict[str, Any] = {"linewidth": 0.7, "zorder": 1.5, "markersize": 3, "mew": 0.6}
 NAMED_CELLS = ("#f0f0f0", COLOURS[5], COLOURS[0])
 
 
@@ -54,7 +55,7 @@ def line_style(series: Series, kind: Kind) -> dict[str, Any]:
         "marker": look.marker,
         "markerfacecolor": "white" if look.hollow else look.colour,
         "linestyle": look.dashes if joined else "",
-    } | ({"linewidth": 0.7, "zorder": 1.5} if series.role == "reference" else {})
+    } | (REFERENCE if series.role == "reference" else {})
 
 
 def tick_names(chart: Chart) -> list[str]:
