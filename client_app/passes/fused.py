@@ -8,6 +8,7 @@ from torch import Tensor
 from client_app.corrections import Pull
 from client_app.passes import Pass, Stack
 from client_app.passes.plain import PlainPass
+from client_app.passes.trial import TOLERANCE
 from experiment.inputs import Inputs
 from experiment.parts import declares, entry
 from experiment.settings import Local, Settings
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 # Past these limits PyTorch's own kernels are as fast: a small batch leaves lanes idle, large maps
 # leave the cache, and large products suit its repacking.
 BATCHES, MOST_PRODUCTS, LARGEST_MAP = range(8, 129), 30_000_000, 2**16
-TOLERANCE = 0.01  # rounding can flip a ReLU; a misread model is off by far more
 
 
 class FusedPass:
