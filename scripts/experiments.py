@@ -64,6 +64,8 @@ VARIANTS: dict[str, tuple[str, dict[str, Value]]] = {
     "ideal-uplink": ("proar-pfed", {"uplink.kind": "ideal"}),
     "ideal-decaying": ("aligned-pfed", DECAYING | {"uplink.kind": "ideal"}),
     "aligned-decaying": ("aligned-pfed", DECAYING),
+    "adjscc-unmirrored": ("adjscc-fedlol", {"codec.mirrored": False}),
+    "adjscc-wide": ("adjscc-fedlol", {"codec.width": 32}),
     "all-shared": ("pfl-dpjscca", {"personal.mode": "none"}),
     "no-preprocessing": ("pfl-dpjscca", {"codec.preprocess": False}),
     "backbone-only": (
@@ -89,6 +91,7 @@ BASELINE_SEARCH = [
     "options.alpha=0.0..1.0",
 ]
 CODECS = ["pfl-dpjscca", "witt-fedavg", "adjscc-fedlol", "adjscc-moon"]
+ADJSCCS = ["adjscc-fedlol", "adjscc-unmirrored", "adjscc-wide"]
 ABLATIONS = ["pfl-dpjscca", "all-shared", "no-preprocessing", "backbone-only"]
 UPLINKS = ["optimal-power", "cotaf", "baa", "obda", "digital-qsgd", "digital-topk"]
 BRIEF: dict[str, Value] = {
@@ -169,6 +172,7 @@ EXPERIMENTS = {
     "codec-table-1-cifar": Experiment("cifar", [(CODECS, TWO_SNRS)], TABLES),
     "codec-table-1-kodak": Experiment("hires", [(CODECS, TWO_SNRS)], HIRES),
     "codec-table-2": Experiment("hires", [(ABLATIONS, ONE_SEED)], HIRES),
+    "codec-adjscc": Experiment("cifar", [(ADJSCCS, ONE_SEED)], TABLES),
     "codec-10-db": Experiment("cifar", [(["pfl-dpjscca"], {"link.snr-db": [10]})], TABLES),
     "codec-moon": Experiment("cifar", [(["adjscc-moon"], {"link.snr-db": [7.5]})], TABLES),
     "codec-spread": Experiment(

@@ -162,3 +162,21 @@ def test_the_papers_crops_of_128_are_cut_from_the_picture():
     assert (first_columns.diff() == 1).all()
     assert len(first_columns[:, 0].unique()) > 1
     assert task.forward(network, batch).loss.isfinite()
+
+
+@pytest.mark.parametrize(("ratio", "width"), [("1/6", 16), ("1/16", 16), ("1/6", 32), ("1/2", 32)])
+def test_mirrored_adjscc_starts_as_an_orthogonal_projection(ratio, width):
+    values = {"codec.mirrored": True, "codec.ratio": ratio, "codec.width": width}
+    _, network = build("adjscc", stirred=False, **values)
+    faint = 1e-3  # GDN is then the identity
+    pixels, snr = faint * torch.eye(48).view(48, 4, 4, 3), torch.zeros(48, 1, 1, 1)
+    with torch.no_grad():
+        latents = network.encode(pixels, snr)
+        copies, negated = (network.decode(sign * latents, snr) for sign in (1, -1))
+    encoding, both = latents.flatten(1) / faint, copies.flatten(1) / faint
+    close = {"atol": 1e-3, "rtol": 0}
+    torch.testing.assert_close(encoding.T @ encoding, torch.eye(network.channels), **close)
+    torch.testing.assert_close(both, encoding @ encoding.T, **close)
+    torch.testing.assert_close(negated / faint, -copies / faint, **close)
+    for side in (network.encoder, network.decoder):
+        assert all(set(each.weight.tolist()) == {0, 1} for each in side.activations)

@@ -21,6 +21,8 @@ class Codec(Section):
     """For `dual-pipeline` and `adaptive`: have the encoder's auxiliary pipeline."""
     preprocess: bool = True
     """For `dual-pipeline` and `adaptive`: have the decoder's preprocessing."""
+    mirrored: bool = False
+    """For `adjscc`: start the decoder as the encoder's transpose, with spare channels as ReLUs."""
 
 
 class Link(Section):

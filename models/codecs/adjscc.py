@@ -4,11 +4,15 @@ Xu, Ai, Chen, Yang, Sun and Rodrigues, *Wireless Image Transmission Using Deep S
 With Attention Modules*, IEEE TCSVT 2022, https://arxiv.org/abs/2012.00533.
 """
 
+from itertools import pairwise
+from typing import Annotated
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.codecs.codec import Codec
+from experiment.options import Setting
+from models.codecs.codec import STRIDE, Codec
 from models.network import zeroed
 
 KERNELS_AND_STRIDES = ((9, 2), (5, 2), (5, 1), (5, 1), (5, 1))
@@ -24,11 +28,20 @@ class AdjsccCodec(Codec):
         f"{side}.convolutions.{index}" for side in ("encoder", "decoder") for index in (1, 2, 3)
     )
 
-    def __init__(self, channels: int, width: int) -> None:
+    def __init__(
+        self,
+        channels: int,
+        width: int,
+        mirrored: Annotated[bool, Setting("codec.mirrored")] = False,
+    ) -> None:
         super().__init__(channels)
         hidden = [7 * width // 4] * 4  # gives about as many parameters as the Swin codecs have
         self.encoder = Side([COLOURS, *hidden, channels], decoding=False)
         self.decoder = Side([channels, *hidden, COLOURS], decoding=True)
+        if mirrored:
+            coarse = min(max(channels, 3 * width // 4), hidden[0], COLOURS * STRIDE**2)
+            linear = [COLOURS, 2 * 2 * COLOURS, coarse, coarse, coarse, channels]
+            start_mirrored(self.encoder, self.decoder, linear)
 
     def encode(self, centred: Tensor, snr: Tensor) -> Tensor:
         latent: Tensor = self.encoder(centred, snr)
@@ -115,6 +128,32 @@ class SnrAttention(nn.Module):
         return maps * gate[:, :, None, None]
 
 
+@torch.no_grad()
+def start_mirrored(encoder: Side, decoder: Side, linear: list[int]) -> None:
+    """Start as the Swin codecs do: an orthogonal map, its transpose, and silent branches.
+
+    At each depth the first `linear` channels carry the map. The rest are ReLUs that nothing reads
+    yet: a slope that starts at one stays near it, and would leave all that is not linear to GDN.
+    """
+    for index, (inputs, outputs) in enumerate(pairwise(linear)):
+        down, up = _tiling_taps(encoder.convolutions[index]), decoder.convolutions[-1 - index]
+        back = _tiling_taps(up) if up.transposed else _tiling_taps(up).transpose(0, 1)
+        down.zero_()[outputs:, :inputs].normal_(std=down[0, :inputs].numel() ** -0.5)
+        back.zero_()[:outputs, inputs:].normal_(std=outputs**-0.5)
+        shared = nn.init.orthogonal_(torch.empty(outputs, inputs, *down.shape[2:]))
+        down[:outputs, :inputs] = back[:outputs, :inputs] = shared
+    for index, count in enumerate(linear[1:-1]):
+        for side, depth in ((encoder, index), (decoder, -1 - index)):
+            side.activations[depth].get_parameter("weight")[count:] = 0
+
+
+def _tiling_taps(layer: nn.Module) -> Tensor:
+    """A view of the central taps, which see each position once."""
+    assert isinstance(layer, nn.Conv2d | nn.ConvTranspose2d)
+    taps = slice(layer.kernel_size[0] // 2, layer.kernel_size[0] // 2 + layer.stride[0])
+    return layer.weight[:, :, taps, taps]
+
+
 def _convolution(inputs: int, outputs: int, kernel: int, stride: int, upward: bool) -> nn.Module:
     layer: nn.Conv2d | nn.ConvTranspose2d
     if upward and stride > 1:
@@ -123,8 +162,7 @@ def _convolution(inputs: int, outputs: int, kernel: int, stride: int, upward: bo
     else:
         layer = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2)
     # Orthogonal on the taps that tile the picture and zero elsewhere, as in the Swin backbone.
-    taps = slice(kernel // 2, kernel // 2 + stride)
     with torch.no_grad():
-        patch = zeroed(layer).weight[:, :, taps, taps]
+        patch = _tiling_taps(zeroed(layer))
         patch.copy_(nn.init.orthogonal_(torch.empty(patch.shape)))
     return layer

@@ -65,6 +65,7 @@ def classify(preset, *changes, unpinned=()):
 
 
 ADJSCC_AS_RELEASED = {
+    "codec.mirrored": False,
     "local.optimizer": "muon",
     "local.learning-rate": 7e-4,
     "local.muon-factor": 4.0,
