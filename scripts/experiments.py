@@ -65,7 +65,6 @@ VARIANTS: dict[str, tuple[str, dict[str, Value]]] = {
     "ideal-decaying": ("aligned-pfed", DECAYING | {"uplink.kind": "ideal"}),
     "aligned-decaying": ("aligned-pfed", DECAYING),
     "adjscc-unmirrored": ("adjscc-fedlol", {"codec.mirrored": False}),
-    "adjscc-wide": ("adjscc-fedlol", {"codec.width": 32}),
     "all-shared": ("pfl-dpjscca", {"personal.mode": "none"}),
     "no-preprocessing": ("pfl-dpjscca", {"codec.preprocess": False}),
     "backbone-only": (
@@ -91,7 +90,7 @@ BASELINE_SEARCH = [
     "options.alpha=0.0..1.0",
 ]
 CODECS = ["pfl-dpjscca", "witt-fedavg", "adjscc-fedlol", "adjscc-moon"]
-ADJSCCS = ["adjscc-fedlol", "adjscc-unmirrored", "adjscc-wide"]
+ADJSCCS = ["adjscc-fedlol", "adjscc-unmirrored", "adjscc-fedlol-wide"]
 ABLATIONS = ["pfl-dpjscca", "all-shared", "no-preprocessing", "backbone-only"]
 UPLINKS = ["optimal-power", "cotaf", "baa", "obda", "digital-qsgd", "digital-topk"]
 BRIEF: dict[str, Value] = {
