@@ -44,6 +44,13 @@ def test_figures_come_from_the_files_of_results(tmp_path):
     assert any(line.startswith("| [`proar-pfed`]") and "Not measured" in line for line in lines)
 
 
+def test_a_spread_has_the_digits_of_its_mean_under_the_presets_name(tmp_path):
+    (tmp_path / "a.csv").write_text("method,seed,psnr_db\nwitt,0,28.87\nwitt,1,28.91\n")
+    source = Source("a.csv", "Kodak", ["psnr_db"], renamed={"witt": "witt-hires"})
+    sentence = "[Kodak](../results/a.csv): PSNR 28.89 ± 0.03 dB (2 seeds)"
+    assert source.describe(tmp_path) == {"witt-hires": sentence}
+
+
 @pytest.mark.parametrize(
     ("where", "cause"), [({"uplink.kind": "air"}, "several settings"), ({"seed": 7}, "no row")]
 )

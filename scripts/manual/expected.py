@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 MEASURES = {
-    "global_accuracy": "global {:.1f}{}%",
-    "personal_accuracy": "personal {:.1f}{}%",
-    "pooled_accuracy": "pooled {:.1f}{}%",
-    "psnr_db": "PSNR {:.2f}{} dB",
-    "uplink_seconds": "{:.3g}{} s on the air",
-    "nmse": "NMSE {:.2g}{}",
+    "global_accuracy": ("global {}%", ".1f"),
+    "personal_accuracy": ("personal {}%", ".1f"),
+    "pooled_accuracy": ("pooled {}%", ".1f"),
+    "psnr_db": ("PSNR {} dB", ".2f"),
+    "uplink_seconds": ("{} s on the air", ".3g"),
+    "nmse": ("NMSE {}", ".2g"),
 }
 
 
@@ -29,6 +29,8 @@ class Source:
     """The presets that it speaks for. None: all that it has."""
     prefix: str = ""
     """What the file puts before a preset's name."""
+    renamed: dict[str, str] = field(default_factory=dict)
+    """Methods that the experiment's settings turn into another preset."""
 
     def describe(self, folder: Path) -> dict[str, str]:
         """By preset. An experiment that has not been run has no file, and describes none."""
@@ -37,6 +39,7 @@ class Source:
         groups: dict[str, list[dict[str, str]]] = {}
         for row in _read(folder / self.file):
             name = row["method"].removeprefix(self.prefix)
+            name = self.renamed.get(name, name)
             chosen = all(_same(row[key], value) for key, value in self.where.items())
             if chosen and (self.only is None or name in self.only):
                 groups.setdefault(name, []).append(row)
@@ -48,7 +51,7 @@ class Source:
         if len({row.get("seed") for row in rows}) < len(rows):
             raise ValueError(f"{self.file} has several settings for {self.label!r}.")
         figures = [
-            _figure(MEASURES[key], [float(row[key]) for row in rows])
+            _figure(*MEASURES[key], [float(row[key]) for row in rows])
             for key in self.measures
             if all(row[key] for row in rows)
         ]
@@ -67,6 +70,6 @@ def _same(cell: str, value: str | float) -> bool:
     return cell == value if isinstance(value, str) else cell != "" and float(cell) == value
 
 
-def _figure(form: str, values: list[float]) -> str:
-    spread = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
-    return form.format(statistics.mean(values), spread)
+def _figure(form: str, digits: str, values: list[float]) -> str:
+    spread = f" ± {statistics.stdev(values):{digits}}" if len(values) > 1 else ""
+    return form.format(f"{statistics.mean(values):{digits}}{spread}")
