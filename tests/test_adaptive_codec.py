@@ -13,7 +13,7 @@ from skimage import data
 
 from channel.coded_link import side_symbols
 from models.codecs import wavelet
-from models.codecs.adaptive import AdaptiveCodec
+from models.codecs.adaptive import AdaptiveCodec, deviation_misfit
 from models.codecs.adaptive.description import describe, predict
 from models.codecs.adaptive.entropy import BandModel
 from models.codecs.allotment import allot
@@ -56,11 +56,38 @@ def test_code_lengths_meet_krafts_equality(shape):
     """Were a number's law to depend on itself or a later one, the sum would not be one."""
     torch.manual_seed(1)
     model = BandModel(shape[0], 0, logit=0).requires_grad_(False)
-    model.context.weight.normal_()[shape[0] :] *= 0.1
-    model.context.bias[shape[0] :] = -1  # so that numbers beyond ±7 hardly count
+    model.linear.weight.normal_()[1::2] *= 0.1
+    model.correct.weight.normal_(std=0.3)[1::2] *= 0.1
+    model.linear.bias[1::2] = -5  # so that numbers beyond ±7 hardly count
     numbers = torch.tensor(list(itertools.product(range(-7, 8), repeat=4)), dtype=torch.float32)
     total = torch.exp2(-model(numbers.view(-1, *shape), []).double()).sum()
     assert total == pytest.approx(1, abs=1e-4)
+
+
+def test_tiles_change_neither_the_bits_nor_the_deviations(monkeypatch):
+    torch.manual_seed(0)
+    codec = AdaptiveCodec(6, 4).requires_grad_(False)
+    for parameter in codec.parameters():
+        parameter.normal_(std=0.05)
+    description = describe(wavelet.analyze(CAT.movedim(3, 1) - 0.5), torch.full((1, 1, 1, 1), 0.2))
+    whole = codec.entropy_model(description), codec.variance_map(description)
+    monkeypatch.setattr("models.codecs.codec.TILE", 48)
+    tiled = codec.entropy_model(description), codec.variance_map(description)
+    torch.testing.assert_close(tiled, whole)
+
+
+def test_the_misfit_is_least_at_the_root_mean_square():
+    """Laplace's law, so that the mean size, 0.71 of that, would not pass."""
+    spreads = np.array([[0.3], [1.0]])
+    coefficients = torch.tensor(np.random.default_rng(0).laplace(0, spreads / 2**0.5, (2, 200_000)))
+
+    def slope(deviation, row):
+        deviation = torch.tensor(deviation, dtype=torch.float64, requires_grad=True)
+        deviation_misfit(deviation.expand(1, 200_000), coefficients[row, None]).backward()
+        return deviation.grad.item()
+
+    best = [optimize.brentq(slope, 0.05, 5, args=(row,)) for row in (0, 1)]
+    assert best == pytest.approx([0.3, 1], rel=0.01)
 
 
 def test_the_blocks_can_be_rebuilt_from_what_is_charged_for():

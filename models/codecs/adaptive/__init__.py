@@ -62,13 +62,13 @@ class AdaptiveCodec(Codec):
         width: int,
         auxiliary: Annotated[bool, Setting("codec.auxiliary")] = True,
         preprocess: Annotated[bool, Setting("codec.preprocess")] = True,
-        side_share: Annotated[float, Field(gt=0, le=0.5)] = 0.25,
+        side_share: Annotated[float, Field(gt=0, le=0.5)] = 0.35,
     ) -> None:
         """`side_share` is the share of the symbols that the description aims to take."""
         super().__init__(channels)
         self.side_share = side_share
         self.entropy_model = EntropyModel()
-        self.variance_map = VarianceMap(2 * width)
+        self.variance_map = VarianceMap(4 * width)
         self.denoiser = Denoiser(2 * width)
         self.auxiliary = snr_network(width, 1) if auxiliary else None
         """Tilts the powers toward the strong coefficients, or away."""
@@ -116,9 +116,9 @@ class AdaptiveCodec(Codec):
         copies = copies[:, :height, :width]
 
         errors = (copies - images).square().mean(dim=(1, 2, 3))
-        misfit = plan.log_deviations + (left.square() + 1e-4) * (-2 * plan.log_deviations).exp() / 2
-        # Each term reaches other weights: the mean PSNR, the deviations' likelihood, the code.
-        objective = (errors + LEAST_MSE).log() + misfit.mean(dim=1) + bits / left.shape[1]
+        # Each term reaches other weights: the mean PSNR, the deviations, the code.
+        misfit = deviation_misfit(plan.log_deviations.exp(), left)
+        objective = (errors + LEAST_MSE).log() + misfit + bits / left.shape[1]
         heard = described & decodes(bits.detach() / side, link)
         copies = torch.where(heard.view(-1, 1, 1, 1), copies, LOST)
         if not described.all():  # the link is too poor, or the picture too small, for any bits
@@ -172,6 +172,16 @@ class AdaptiveCodec(Codec):
             wavelet.synthesize(estimate), wavelet.unflatten(uncertainty / level, means)
         )
         return (picture * level.view(-1, 1, 1, 1) * plan.description.step).movedim(1, 3) + 0.5
+
+
+def deviation_misfit(deviations: Tensor, coefficients: Tensor) -> Tensor:
+    """σ + x²/σ, over each image's mean σ. It is least where σ is the root mean square of x.
+
+    With powers in proportion to σ, these are a coefficient's error and the power that it takes.
+    A likelihood would care as much for the faint ones, which are never sent.
+    """
+    cost = deviations + (coefficients.square() + 1e-4) / deviations
+    return cost.mean(dim=1) / deviations.detach().mean(dim=1)
 
 
 def _as_told(scale: Tensor) -> Tensor:

@@ -11,10 +11,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from models.codecs.adaptive.description import CLASSES, Description, enlarge
+from models.codecs.codec import tiled
 from models.codecs.wavelet import BLOCK, LEVELS
 from models.network import zeroed
 
-BIAS_GAIN = 4  # lets the biases travel as far as they must within a short run
+GAIN = 4  # lets the logits travel as far as they must within a short run
+HIDDEN_UNITS = 8
+"""For each channel's law."""
 FIRST_LOGITS = (-7.0, -4.5, -3.0, -2.0)
 """Of a detail that is not zero, by level."""
 
@@ -46,21 +49,38 @@ class BandModel(nn.Module):
     def __init__(self, channels: int, known: int, logit: float) -> None:
         super().__init__()
         self.logit = logit
-        self.context = zeroed(nn.Conv2d(channels + known, 2 * channels, 3, padding=1))
-        seen = torch.ones_like(self.context.weight)
-        seen[:, :channels, 2] = seen[:, :channels, 1, 2] = 0
-        seen[:, :channels, 1, 1] = torch.ones(channels, channels).tril(-1).repeat(2, 1)
-        self.seen: Tensor
-        self.register_buffer("seen", seen, persistent=False)
+        self.linear = zeroed(CausalConv(channels, known, 2))
+        self.hidden = CausalConv(channels, known, HIDDEN_UNITS)
+        self.hidden.weight.data *= 2  # for the masked taps, and for inputs that are mostly zero
+        self.correct = zeroed(nn.Conv2d(channels * HIDDEN_UNITS, 2 * channels, 1, groups=channels))
 
     def forward(self, numbers: Tensor, known: list[Tensor]) -> Tensor:
         sizes = numbers.abs()
-        maps = torch.cat([sizes.log1p(), *known], dim=1)
-        assert self.context.bias is not None
-        weight, bias = self.context.weight * self.seen, self.context.bias * BIAS_GAIN
-        present, longer = functional.conv2d(maps, weight, bias, padding=1).float().chunk(2, dim=1)
-        present, longer = present + self.logit, longer - 1
+        grid = torch.cat([maps.movedim(1, 3) for maps in (sizes.log1p(), *known)], dim=3)
+        logits = tiled(self._logits, grid, 2, 2).float().movedim(3, 1)
+        present, longer = logits[:, 0::2] + self.logit, logits[:, 1::2] - 1
         digits = sizes.clamp(min=1).log2().floor()
         length = (digits + 1) * (functional.softplus(longer) + math.log(2)) - digits * longer
         nats = functional.softplus(present) + (sizes > 0) * (length - present)
         return nats.sum(dim=(1, 2, 3)) / math.log(2)
+
+    def _logits(self, grid: Tensor) -> Tensor:
+        maps = grid.movedim(3, 1)
+        correction = self.correct(functional.relu(self.hidden(maps)))
+        logits: Tensor = self.linear(maps) + GAIN * correction
+        return logits.movedim(1, 3)
+
+
+class CausalConv(nn.Conv2d):
+    """`outputs` for each number in turn, from the numbers before it and the `known` maps."""
+
+    def __init__(self, channels: int, known: int, outputs: int) -> None:
+        super().__init__(channels + known, channels * outputs, 3, padding=1)
+        seen = torch.ones(channels, channels + known, 3, 3)
+        seen[:, :channels, 2] = seen[:, :channels, 1, 2] = 0
+        seen[:, :channels, 1, 1] = torch.ones(channels, channels).tril(-1)
+        self.seen: Tensor
+        self.register_buffer("seen", seen.repeat_interleave(outputs, dim=0), persistent=False)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return functional.conv2d(maps, self.weight * self.seen, self.bias, padding=1)
