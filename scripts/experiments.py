@@ -171,7 +171,7 @@ EXPERIMENTS = {
     "codec-table-1-cifar": Experiment("cifar", [(CODECS, TWO_SNRS)], TABLES),
     "codec-table-1-kodak": Experiment("hires", [(CODECS, TWO_SNRS)], HIRES),
     "codec-table-2": Experiment("hires", [(ABLATIONS, ONE_SEED)], HIRES),
-    "codec-adjscc": Experiment("cifar", [(ADJSCCS, ONE_SEED)], TABLES),
+    "codec-adjscc": Experiment("cifar", [(ADJSCCS, THREE_SEEDS)], TABLES),
     "codec-10-db": Experiment("cifar", [(["pfl-dpjscca"], {"link.snr-db": [10]})], TABLES),
     "codec-moon": Experiment("cifar", [(["adjscc-moon"], {"link.snr-db": [7.5]})], TABLES),
     "codec-spread": Experiment(
